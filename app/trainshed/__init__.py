@@ -1,0 +1,3 @@
+"""Repeatable TensorFlow training for language models and graph embeddings."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,27 @@
+"""Options that the text jobs share."""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from trainshed.contract.options import Options, Role, option
+
+
+class TextOptions(Options):
+    valid: str | None = option(None, "Validation data. Default: a tenth of the data.", Role.INPUT)
+
+
+class TransformerOptions(TextOptions):
+    layers: int = option(4, "Transformer blocks.", ge=1)
+    heads: int = option(4, "Attention heads.", ge=1)
+    width: int = option(128, "Size of the hidden state.", ge=1)
+    context: int = option(64, "Most tokens in a sequence.", ge=4)
+    norm: Literal["post", "pre"] = option("post", "post is GPT-1, and pre is GPT-2.")
+    activation: Literal["gelu", "relu", "swish"] = option("gelu", "In each block's MLP.")
+    dropout: float = option(0, "On embeddings, attention and residuals.", ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"--width {self.width} must be a multiple of --heads {self.heads}")
+        return self

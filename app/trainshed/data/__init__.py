@@ -1,0 +1,1 @@
+"""Readers, tokenizers, the graph structure, samplers and splits. None imports TensorFlow."""

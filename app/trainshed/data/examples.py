@@ -1,0 +1,48 @@
+"""What `--data example` stands for: real data that Python or a dependency ships."""
+
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trainshed.contract import Array
+
+
+def python_manual(folder: Path) -> dict[str, Any]:
+    """The Python language reference, as the interpreter's help() holds it."""
+    from pydoc_data.topics import topics
+
+    paragraphs = (part for name in sorted(topics) for part in topics[name].split("\n\n"))
+    path = folder / "python-reference.txt"
+    path.write_text("\n\n".join(dict.fromkeys(paragraphs)), "utf-8")
+    return {"data": [str(path)]}
+
+
+def digits() -> tuple[list[str], Array, Array]:
+    """Ids, pixels and labels of the UCI handwritten digits (Alpaydin and Kaynak, 1998)."""
+    # Read by path: importing scikit-learn would take longer than the rest of this.
+    path = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    table = np.loadtxt(str(path), np.int64, delimiter=",")
+    pixels, labels = table[:, :-1], table[:, -1]
+    return [f"digit{label}-{n}" for n, label in enumerate(labels)], pixels, labels
+
+
+def nearest(points: Array, count: int) -> Array:
+    """Each point's nearest others. Whole coordinates make this exact on every machine."""
+    points = points.astype(np.float64)
+    distances = (points**2).sum(axis=1) - 2 * points @ points.T
+    np.fill_diagonal(distances, np.inf)
+    return np.argsort(distances, axis=1, kind="stable")[:, :count]
+
+
+def digit_graph(folder: Path) -> dict[str, Any]:
+    """Each handwritten digit, joined to the five that look most like it."""
+    ids, pixels, labels = digits()
+    edges, label_file = folder / "digit-edges.txt", folder / "digit-labels.txt"
+    pairs = ((ids[n], ids[other]) for n, row in enumerate(nearest(pixels, 5)) for other in row)
+    edges.write_text("".join(f"{source} {target}\n" for source, target in pairs))
+    label_file.write_text(
+        "".join(f"{id_} {label}\n" for id_, label in zip(ids, labels, strict=True))
+    )
+    return {"data": [str(edges)], "labels": str(label_file)}

@@ -1,0 +1,67 @@
+"""Node labels: names or numbers, one or several a node."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse
+
+from trainshed.contract import Array
+from trainshed.data.fields import read_fields
+from trainshed.data.matrix_files import matrix_format, read_matrix
+from trainshed.data.node_ids import find_rows, number_ids
+from trainshed.errors import InputError
+
+log = logging.getLogger(__name__)
+NODE_COLUMNS = ("node", "nodeid", "id", "vertex", "name", "item")
+_LABEL_COLUMNS = ("label", "labels", "class", "category", "group", "target")
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    nodes: Array  # the labelled rows of the graph, ascending
+    classes: list[str]
+    members: Array  # bool, [nodes, classes]
+
+    @property
+    def is_multilabel(self) -> bool:
+        return bool((self.members.sum(axis=1) > 1).any())
+
+
+def read_labels(path: Path, ids: list[str]) -> Labels:
+    named, labels = _from_matrix(path) if matrix_format(path) else _from_text(path)
+    rows = find_rows(ids, named)
+    known = rows >= 0
+    if not known.any():
+        problem = f"none of its nodes, such as {named[:1].to_pylist()}, is in the graph"
+        raise InputError(path, problem, f"Start each line with an id like {ids[0]!r}")
+    classes, [columns] = number_ids(labels.filter(known))
+    if len(classes) < 2:
+        raise InputError(path, f"every node is of class {classes[0]!r}", "Give two classes or more")
+    nodes, places = np.unique(rows[known], return_inverse=True)
+    members = np.zeros((len(nodes), len(classes)), bool)
+    members[places, columns] = True
+    log.info("Read %s: %s labelled nodes, %d classes.", path, f"{len(nodes):,}", len(classes))
+    if not known.all():
+        unknown = pc.unique(named.filter(~known))
+        example = unknown[0].as_py()
+        log.warning("%s: %d nodes, such as %r, are not in the graph.", path, len(unknown), example)
+    return Labels(nodes, classes, members)
+
+
+def _from_text(path: Path) -> tuple[Any, Any]:
+    fields = read_fields(path, (*NODE_COLUMNS, *_LABEL_COLUMNS))
+    node, label = fields.find(NODE_COLUMNS), fields.find(_LABEL_COLUMNS)
+    if node is not None and label is not None and fields.counts.max() <= len(fields.header):
+        return fields.column(node, "node"), fields.column(label, "label")
+    fields.column(1, "label")
+    return fields.first_and_rest("node")
+
+
+def _from_matrix(path: Path) -> tuple[Any, Any]:
+    rows, columns = scipy.sparse.coo_array(read_matrix(path, ("group", "labels"))).nonzero()
+    return pa.array(rows).cast(pa.large_string()), pa.array(columns).cast(pa.large_string())

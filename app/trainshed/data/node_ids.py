@@ -1,0 +1,38 @@
+"""Gives ids their row numbers. The order depends on the ids alone, not on the file's."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trainshed.contract import Array
+
+
+def number_ids(*columns: Any) -> tuple[list[str], list[Array]]:
+    """The distinct ids of some Arrow string arrays, and each array as int32 row numbers.
+
+    Shorter ids come first, so whole numbers are in their own order.
+    """
+    joined = pa.chunked_array([column.cast(pa.large_string()) for column in columns])
+    distinct = pc.unique(joined)
+    table = pa.table({"length": pc.utf8_length(distinct), "id": distinct})
+    ids = distinct.take(pc.sort_indices(table, [("length", "ascending"), ("id", "ascending")]))
+    rows = pc.index_in(joined, value_set=ids).to_numpy()
+    return ids.to_pylist(), np.split(rows, np.cumsum([len(column) for column in columns])[:-1])
+
+
+def find_rows(ids: list[str], column: Any) -> Array:
+    """The row of each id in an Arrow string array, or -1 where it is not among `ids`."""
+    rows = pc.index_in(column.cast(pa.large_string()), value_set=pa.array(ids, pa.large_string()))
+    return np.asarray(rows.fill_null(-1))
+
+
+def save_ids(path: Path, ids: list[str]) -> None:
+    path.write_text(json.dumps(ids, ensure_ascii=False), "utf-8")
+
+
+def load_ids(path: Path) -> list[str]:
+    return list(json.loads(path.read_bytes()))

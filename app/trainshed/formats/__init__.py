@@ -1,0 +1,1 @@
+"""Other programs' weights, vectors and records, in and out."""

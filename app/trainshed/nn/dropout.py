@@ -1,0 +1,33 @@
+"""Dropout whose mask is a hash of the step's key, the layer's name and the element's position."""
+
+import math
+import zlib
+
+import tensorflow as tf
+
+from trainshed.contract import Tensor
+
+
+def _mix(x: Tensor) -> Tensor:
+    """MurmurHash3's finaliser. It fuses into the layer, where Philox would cost another pass."""
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        x = tf.bitwise.bitwise_xor(x, tf.bitwise.right_shift(x, shift)) * factor
+    return tf.bitwise.bitwise_xor(x, tf.bitwise.right_shift(x, 16))
+
+
+def random_bits(shape: list[int], key: Tensor, name: str) -> Tensor:
+    """Uniform uint32s. Each use in a step needs a `name` of its own."""
+    words = tf.bitcast(key, tf.uint32)
+    offset = _mix(words[0] + zlib.crc32(name.encode()))
+    positions = tf.reshape(tf.cast(tf.range(math.prod(shape)), tf.uint32), shape)
+    return _mix(tf.bitwise.bitwise_xor(_mix(positions + offset), words[1]))
+
+
+def dropout(
+    x: Tensor, rate: float, key: Tensor | None, name: str, shape: list[int] | None = None
+) -> Tensor:
+    """Off when `key` is None, as in evaluation. A 1 in `shape` shares the mask along that axis."""
+    if key is None or not rate:
+        return x
+    kept = random_bits(shape or list(x.shape), key, name) >= int(rate * 2**32)
+    return x * tf.where(kept, 1 / (1 - rate), 0.0)

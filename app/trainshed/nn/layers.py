@@ -1,0 +1,39 @@
+"""Small layers and losses. A layer's parameters are `<name>.weight` and `<name>.bias`."""
+
+import tensorflow as tf
+
+from trainshed.contract import Initializer, Param, Tensor, Tensors
+from trainshed.nn.initializers import glorot, ones, zeros
+
+
+def dense_parameters(
+    name: str, inputs: int, outputs: int, init: Initializer = glorot, *, bias: bool = True
+) -> dict[str, Param]:
+    weight = {f"{name}.weight": Param((inputs, outputs), init)}
+    return weight | {f"{name}.bias": Param((outputs,), zeros)} if bias else weight
+
+
+def project(x: Tensor, weight: Tensor, *, transposed: bool = False) -> Tensor:
+    """`x @ weight` on the last axis, as one plain product, whose gradient is also one."""
+    flat = tf.matmul(tf.reshape(x, [-1, x.shape[-1]]), weight, transpose_b=transposed)
+    return tf.reshape(flat, [*x.shape[:-1], flat.shape[-1]])
+
+
+def dense(params: Tensors, name: str, x: Tensor) -> Tensor:
+    y = project(x, params[f"{name}.weight"])
+    return y + params[f"{name}.bias"] if f"{name}.bias" in params else y
+
+
+def norm_parameters(name: str, width: int) -> dict[str, Param]:
+    return {f"{name}.weight": Param((width,), ones), f"{name}.bias": Param((width,), zeros)}
+
+
+def layer_norm(params: Tensors, name: str, x: Tensor) -> Tensor:
+    centred = x - tf.reduce_mean(x, -1, keepdims=True)
+    scale = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + 1e-5)
+    return centred * scale * params[f"{name}.weight"] + params[f"{name}.bias"]
+
+
+def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    """In nats, for each target."""
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)

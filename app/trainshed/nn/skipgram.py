@@ -1,0 +1,69 @@
+"""Skip-gram with negative sampling, a whole walk at a time.
+
+One product scores a walk's L centres against its L contexts and K negatives. A band matrix
+weights the window, and the K negatives are weighted to count as `negatives` for each pair.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from trainshed.contract import Array, Param, Tensor, Term
+from trainshed.nn.initializers import uniform, zeros
+
+_REPEATS_A_STEP = 8
+
+
+def skipgram_parameters(nodes: int, dim: int) -> dict[str, Param]:
+    return {
+        "vectors": Param((nodes, dim), uniform(0.5 / dim), table=True),
+        "contexts": Param((nodes, dim), zeros, table=True),
+    }
+
+
+def safe_batch_size(visits: Array, walk_length: int, most: int) -> int:
+    """Walks a step, few enough that the busiest node's summed updates do not overshoot."""
+    per_walk = walk_length * visits.max() / visits.sum()
+    return int(np.clip(_REPEATS_A_STEP // per_walk, 1, most))
+
+
+def window_weights(length: int, window: int) -> Array:
+    """The chance that word2vec's randomly shortened window reaches from one place to another."""
+    distance = np.abs(np.subtract.outer(np.arange(length), np.arange(length)))
+    return (np.maximum(0, window + 1 - distance) * (distance > 0) / window).astype(np.float32)
+
+
+def softplus(x: Tensor) -> Tensor:
+    """`-log sigmoid(-x)`, with a gradient that needs no logarithm."""
+
+    def with_gradient(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        value = tf.maximum(x, 0.0) + tf.math.log(1 + tf.exp(-tf.abs(x)))
+        return value, lambda upstream: upstream / (1 + tf.exp(-x))
+
+    return tf.custom_gradient(with_gradient)(x)
+
+
+def walk_loss(
+    centres: Tensor, contexts: Tensor, is_node: Tensor, window: int, negatives: float
+) -> Term:
+    """`centres` is [walks, L, dim], `contexts` [walks, L + K, dim] and `is_node` [walks, L].
+
+    Padding comes last in a walk. The term is summed, so that each pair moves its rows as far as
+    in word2vec, whatever the batch size.
+    """
+    length = centres.shape[1]
+    shared = contexts.shape[1] - length
+    band = window_weights(length, window)
+    real = tf.cast(is_node, tf.float32)
+    pairs_by_centre = real * tf.matmul(real, band)
+    for_pairs = real[:, :, None] * tf.pad(real, [[0, 0], [0, shared]])[:, None, :]
+    is_negative = np.arange(length + shared) >= length
+    weights = tf.where(
+        is_negative,
+        pairs_by_centre[:, :, None] * (negatives / shared),
+        for_pairs * np.pad(band, [(0, 0), (0, shared)]),
+    )
+    scores = tf.matmul(centres, contexts, transpose_b=True)
+    losses = softplus(np.where(is_negative, 1, -1).astype(np.float32) * scores)
+    return Term(tf.reduce_sum(weights * losses), tf.reduce_sum(pairs_by_centre), summed=True)

@@ -1,0 +1,131 @@
+"""GPT-1 (post-norm) and GPT-2 (pre-norm). Parameters are named as in Hugging Face's files."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
+
+from trainshed.contract import Param, Tensor, Tensors
+from trainshed.contract.text_options import TransformerOptions
+from trainshed.nn.dropout import dropout
+from trainshed.nn.initializers import normal
+from trainshed.nn.layers import dense, dense_parameters, layer_norm, norm_parameters, project
+
+Cache = dict[str, tuple[Tensor, Tensor]]  # keys and values by block: [batch, heads, context, size]
+
+
+def _gelu(x: Tensor) -> Tensor:
+    return 0.5 * x * (1 + tf.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": _gelu,
+    "relu": tf.nn.relu,
+    "swish": lambda x: x * tf.sigmoid(x),
+}
+
+
+@dataclass(frozen=True)
+class Transformer:
+    vocabulary: int
+    context: int
+    layers: int
+    heads: int
+    width: int
+    pre_norm: bool = False
+    activation: str = "gelu"
+    dropout: float = 0.0
+
+    @classmethod
+    def from_options(cls, o: TransformerOptions, vocabulary: int) -> "Transformer":
+        shape = o.context, o.layers, o.heads, o.width
+        return cls(vocabulary, *shape, o.norm == "pre", o.activation, o.dropout)
+
+    def parameters(self) -> dict[str, Param]:
+        width, init = self.width, normal(0.02)
+        # GPT-2 shrinks what feeds the residual stream, since nothing normalises that stream.
+        residual = normal(0.02 / math.sqrt(2 * self.layers)) if self.pre_norm else init
+        params = {
+            "wte.weight": Param((self.vocabulary, width), init),
+            "wpe.weight": Param((self.context, width), init),
+        }
+        for block in self._blocks():
+            params |= dense_parameters(f"{block}.attn.c_attn", width, 3 * width, init)
+            params |= dense_parameters(f"{block}.attn.c_proj", width, width, residual)
+            params |= norm_parameters(f"{block}.ln_1", width)
+            params |= dense_parameters(f"{block}.mlp.c_fc", width, 4 * width, init)
+            params |= dense_parameters(f"{block}.mlp.c_proj", 4 * width, width, residual)
+            params |= norm_parameters(f"{block}.ln_2", width)
+        return params | norm_parameters("ln_f", width) if self.pre_norm else params
+
+    def hidden(
+        self,
+        params: Tensors,
+        tokens: Tensor,
+        key: Tensor | None = None,
+        cache: Cache | None = None,
+        position: Tensor = 0,
+    ) -> Tensor:
+        """The last block's output for [batch, time] tokens. Dropout is on if there is a `key`.
+
+        With a `cache`, the tokens stand at `position` and follow those that it holds.
+        """
+        positions = position + tf.range(tokens.shape[1])
+        x = tf.gather(self._table(params, "wte", key), tokens)
+        x += tf.gather(self._table(params, "wpe", key), positions)
+        if self.pre_norm:
+            x = dropout(x, self.dropout, key, "embedding")
+        for block in self._blocks():
+            attend = partial(self._attention, params, f"{block}.attn", key, cache, positions)
+            x = self._residual(params, f"{block}.ln_1", key, attend, x)
+            x = self._residual(params, f"{block}.ln_2", key, partial(self._mlp, params, block), x)
+        return layer_norm(params, "ln_f", x) if self.pre_norm else x
+
+    def logits(self, params: Tensors, hidden: Tensor, key: Tensor | None = None) -> Tensor:
+        return project(hidden, self._table(params, "wte", key), transposed=True)
+
+    def empty_cache(self, batch: int) -> Cache:
+        zeros = tf.zeros([batch, self.heads, self.context, self.width // self.heads])
+        return {f"{block}.attn": (zeros, zeros) for block in self._blocks()}
+
+    def _blocks(self) -> list[str]:
+        return [f"h.{number}" for number in range(self.layers)]
+
+    def _table(self, params: Tensors, name: str, key: Tensor | None) -> Tensor:
+        """GPT-1 drops entries of the table itself, so the tied output sees the same mask."""
+        return dropout(params[f"{name}.weight"], 0 if self.pre_norm else self.dropout, key, name)
+
+    def _residual(
+        self, params: Tensors, norm: str, key: Tensor, layer: Callable[[Tensor], Tensor], x: Tensor
+    ) -> Tensor:
+        if self.pre_norm:
+            return x + dropout(layer(layer_norm(params, norm, x)), self.dropout, key, norm)
+        return layer_norm(params, norm, x + dropout(layer(x), self.dropout, key, norm))
+
+    def _mlp(self, params: Tensors, block: str, x: Tensor) -> Tensor:
+        inner = _ACTIVATIONS[self.activation](dense(params, f"{block}.mlp.c_fc", x))
+        return dense(params, f"{block}.mlp.c_proj", inner)
+
+    def _attention(
+        self, params: Tensors, name: str, key: Tensor, cache: Cache | None, at: Tensor, x: Tensor
+    ) -> Tensor:
+        batch, time, width = x.shape
+        size = width // self.heads
+        queries, keys, values = (
+            tf.transpose(tf.reshape(part, [batch, time, self.heads, size]), [0, 2, 1, 3])
+            for part in tf.split(dense(params, f"{name}.c_attn", x), 3, axis=-1)
+        )
+        if cache is not None:
+            corner = tf.stack([0, 0, at[0], 0])
+            keys, values = cache[name] = (
+                xla.dynamic_update_slice(cache[name][0], keys, corner),
+                xla.dynamic_update_slice(cache[name][1], values, corner),
+            )
+        scores = tf.matmul(queries, keys, transpose_b=True) / math.sqrt(size)
+        is_past = tf.range(keys.shape[2])[None, :] <= at[:, None]
+        weights = dropout(tf.nn.softmax(tf.where(is_past, scores, -1e9)), self.dropout, key, name)
+        mixed = tf.transpose(tf.matmul(weights, values), [0, 2, 1, 3])
+        return dense(params, f"{name}.c_proj", tf.reshape(mixed, [batch, time, width]))

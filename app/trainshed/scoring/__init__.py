@@ -1,0 +1,1 @@
+"""Scores, and the cheap baselines that they are shown beside."""

@@ -1,0 +1,62 @@
+"""How well labels can be read off frozen vectors: DeepWalk's protocol.
+
+One-vs-rest logistic regression is fitted to half of the labelled nodes, and predicts each other
+node's k likeliest labels, k being its true count. The scores are means over five shuffles.
+"""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+
+from trainshed.contract import Array, Baseline
+
+_SHUFFLES = 5
+
+
+def f1_scores(truth: Array, predicted: Array) -> dict[str, float]:
+    """For bool [nodes, classes]. A class that is neither present nor predicted scores 0."""
+    hits, sizes = 2 * (truth & predicted).sum(axis=0), truth.sum(axis=0) + predicted.sum(axis=0)
+    return {
+        "micro_f1": float(hits.sum() / max(1, sizes.sum())),
+        "macro_f1": float((hits / np.maximum(1, sizes)).mean()),
+    }
+
+
+def probe(vectors: Array, members: Array) -> dict[str, float]:
+    # Imported here: it takes a second, and most starts never score.
+    from sklearn.linear_model import LogisticRegression
+    from threadpoolctl import threadpool_limits
+
+    vectors = vectors.astype(np.float64)
+
+    def rank(fit: Array, test: Array) -> Array:
+        def odds(is_member: Array) -> Array:
+            if is_member.all() or not is_member.any():
+                return np.full(len(test), np.inf if is_member.any() else -np.inf)
+            fitted = LogisticRegression().fit(vectors[fit], is_member)
+            return np.asarray(fitted.decision_function(vectors[test]))
+
+        return np.stack([odds(column) for column in members[fit].T], axis=1)
+
+    # One thread keeps the scores the same on any number of cores, and is no slower.
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        return _mean_over_shuffles(members, rank)
+
+
+def majority_baselines(members: Array) -> dict[str, Baseline]:
+    def rank(fit: Array, test: Array) -> Array:
+        return np.tile(members[fit].sum(axis=0), (len(test), 1))
+
+    scores = _mean_over_shuffles(members, rank)
+    return {name: Baseline("commonest labels", value) for name, value in scores.items()}
+
+
+def _mean_over_shuffles(members: Array, rank: Callable[[Array, Array], Array]) -> dict[str, float]:
+    scores = []
+    for shuffle in range(_SHUFFLES):
+        order = np.random.default_rng(shuffle).permutation(len(members))
+        fit, test = np.split(order, [len(order) // 2])
+        places = np.argsort(np.argsort(-rank(fit, test), axis=1, kind="stable"), axis=1)
+        scores.append(f1_scores(members[test], places < members[test].sum(axis=1, keepdims=True)))
+    return {name: float(np.mean([score[name] for score in scores])) for name in scores[0]}

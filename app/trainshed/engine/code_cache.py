@@ -1,0 +1,66 @@
+"""Caches of compiled code that cannot change a result, and survive being damaged.
+
+XLA and Numba trust their caches, and XLA dies of a truncated entry. So an entry counts only once
+it has been sealed with a checksum, and all else is deleted before they look.
+"""
+
+import fcntl
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import trainshed
+from trainshed import files, host
+
+_SEAL = ".sha256"
+_in_use: list["CodeCache"] = []
+
+
+class CodeCache:
+    def __init__(self, folder: Path):
+        self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        self._lock = folder.with_suffix(".lock").open("a")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            alone = True
+        except BlockingIOError:
+            alone = False  # unsealed entries may be another process's work in progress
+        for entry, seal in self._entries():
+            with suppress(OSError):
+                if seal.read_bytes() != files.sha256(entry).encode() if seal.exists() else alone:
+                    entry.unlink()
+                    seal.unlink()
+        fcntl.flock(self._lock, fcntl.LOCK_SH)
+
+    def seal(self) -> None:
+        for entry, seal in self._entries():
+            with suppress(OSError):  # a full or vanished cache is no reason to stop
+                if not seal.exists() or seal.stat().st_mtime_ns < entry.stat().st_mtime_ns:
+                    seal.write_text(files.sha256(entry))
+
+    def _entries(self) -> list[tuple[Path, Path]]:
+        found = [path for path in self.folder.rglob("*") if path.is_file() and path.suffix != _SEAL]
+        return [(path, path.with_name(path.name + _SEAL)) for path in found]
+
+
+def activate(cache: Path, model: object) -> Path:
+    """Points Numba at its cache and returns XLA's, for the life of the process.
+
+    Each kind of `model` has a folder of its own, so that a start checks few entries.
+    """
+    if not _in_use:
+        # Numba would not notice a change in a kernel that another file's kernel calls.
+        kernels = sorted(Path(trainshed.__file__).with_name("data").glob("*.py"))
+        platform = host.versions(), host.processor()
+        numba = files.digest(platform, [files.sha256(path) for path in kernels])
+        xla = files.digest(platform, os.environ.get("XLA_FLAGS"), model)
+        _in_use.append(CodeCache(cache / "numba" / numba[:16]))
+        _in_use.append(CodeCache(cache / "xla" / xla[:16]))
+        os.environ["NUMBA_CACHE_DIR"] = str(_in_use[0].folder)
+    return _in_use[1].folder
+
+
+def seal() -> None:
+    for cache in _in_use:
+        cache.seal()

@@ -1,0 +1,40 @@
+"""Opens the hardware that the options ask for: this process's devices, or a cluster."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from trainshed.contract import Options, Role
+from trainshed.engine import code_cache, runtime
+from trainshed.engine.cluster import topology
+from trainshed.engine.cluster.local import local_servers
+from trainshed.engine.hooks import Hooks
+from trainshed.engine.placement import Placement
+
+
+def load_tensorflow(options: Options, cache: Path) -> None:
+    model = options.replace(seed=0, shards=0).values(Role.IDENTITY)
+    runtime.load(code_cache.activate(cache, model))
+
+
+def local(options: Options, cache: Path) -> Placement:
+    load_tensorflow(options, cache)
+    return runtime.start(options.threads, options.device, options.devices, options.gpu_memory)
+
+
+@contextmanager
+def opened(options: Options, cache: Path, hooks: Hooks) -> Iterator[Placement]:
+    with ExitStack() as stack:
+        stack.callback(code_cache.seal)
+        cluster = topology.find(options.ps, options.workers, options.chief)
+        if options.local_cluster:
+            if options.device == "gpu":  # fail here, and not in every server
+                runtime.choose_gpus(options.device, options.devices)
+            cluster = stack.enter_context(local_servers(options))
+        if cluster is None:
+            yield local(options, cache)
+            return
+        load_tensorflow(options, cache)
+        from trainshed.engine.cluster.chief import leading
+
+        yield stack.enter_context(leading(cluster, options, hooks))

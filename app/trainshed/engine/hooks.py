@@ -1,0 +1,33 @@
+"""How the caller of a run watches it and asks it to stop."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from trainshed.errors import PeerLostError
+
+
+class Hooks:
+    """The defaults suit a script. The command line adds signals, a progress bar and restarts."""
+
+    def __init__(self) -> None:
+        self.stop_requested = False
+        self.has_unsaved_work = False  # while false, exiting at once loses nothing
+        self.lost_tasks: tuple[str, ...] = ()  # not worth waiting for, under --async
+
+    def progressed(self, step: int, last_step: int, values: Mapping[str, float]) -> None:
+        """Called after each step, or block of steps."""
+
+    def peer_frozen(self, error: PeerLostError) -> None:
+        """Called on the watchdog's thread. The main one is stuck in TensorFlow for good."""
+        logging.getLogger(__name__).error("%s", error)
+        os._exit(error.exit_code)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        self.has_unsaved_work = True
+        try:
+            yield
+        finally:
+            self.has_unsaved_work = False

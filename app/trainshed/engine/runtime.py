@@ -1,0 +1,132 @@
+"""Starts TensorFlow with the settings that repeatable results need. They hold for the process."""
+
+import ctypes
+import gc
+import importlib
+import logging
+import os
+import sys
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from trainshed import host
+from trainshed.engine.placement import Placement
+from trainshed.errors import UsageError
+
+_XLA_FLAGS = (
+    "--xla_cpu_prefer_vector_width=512",  # used only where the CPU has such registers
+    "--xla_cpu_enable_concurrency_optimized_scheduler=false",  # keeps temporaries in cache
+    "--xla_gpu_exclude_nondeterministic_ops=true",
+    "--xla_gpu_autotune_level=0",  # autotuning would pick kernels by the clock
+)
+_started: dict[str, Any] = {}
+
+
+def load(compile_cache: Path | None = None) -> Any:
+    """Imports TensorFlow, quietly, and without yet making a device."""
+    if "tensorflow" not in sys.modules:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+        os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+        # Otherwise an assignment to a remote variable can be overtaken by the next step.
+        os.environ["TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE"] = "false"
+        os.environ["GRPC_FAIL_FAST"] = "true"  # a dead peer is an error, not an endless wait
+        _add_flags("XLA_FLAGS", *_XLA_FLAGS)
+        with suppress(metadata.PackageNotFoundError):  # ptxas and libdevice, from the CUDA wheels
+            nvcc = metadata.distribution("nvidia-cuda-nvcc-cu12").locate_file("nvidia/cuda_nvcc")
+            _add_flags("XLA_FLAGS", f"--xla_gpu_cuda_data_dir={nvcc}")
+        if compile_cache:
+            _add_flags("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory='{compile_cache}'")
+        _import_without_keras()
+    tf = importlib.import_module("tensorflow")
+    tf.get_logger().setLevel(logging.ERROR)
+    tf.config.experimental.enable_op_determinism()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    # Grappler may merge or reorder what the engine has kept apart on purpose.
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    return tf
+
+
+def start(threads: int, device: str, devices: int, gpu_memory: int) -> Placement:
+    """Makes this process's devices."""
+    tf = load()
+    wanted = {"threads": threads, "device": device, "devices": devices, "gpu_memory": gpu_memory}
+    gpus = choose_gpus(device, devices)
+    if wanted != _started:
+        try:
+            tf.config.threading.set_intra_op_parallelism_threads(threads)
+            tf.config.set_visible_devices(gpus, "GPU")
+            for gpu in gpus:
+                if gpu_memory:
+                    limit = tf.config.LogicalDeviceConfiguration(memory_limit=gpu_memory)
+                    tf.config.set_logical_device_configuration(gpu, [limit])
+                else:
+                    tf.config.experimental.set_memory_growth(gpu, True)
+            cpus = [tf.config.LogicalDeviceConfiguration()] * (1 if gpus else devices or 1)
+            tf.config.set_logical_device_configuration(
+                tf.config.list_physical_devices("CPU")[0], cpus
+            )
+        except RuntimeError:
+            raise UsageError(
+                f"TensorFlow has already started here, with other settings than {wanted}, "
+                "which would change the result. Use a new process."
+            ) from None
+        _started.update(wanted)
+    kind = "GPU" if gpus else "CPU"
+    names = tuple(f"/device:{kind}:{index}" for index in range(len(gpus) or devices or 1))
+    return Placement((names,), names, processor(gpus))
+
+
+def choose_gpus(device: str, count: int) -> list[Any]:
+    tf = load()
+    gpus = [] if device == "cpu" else list(tf.config.list_physical_devices("GPU"))
+    if device == "gpu" and not gpus:
+        raise UsageError(f"--device gpu: {why_no_gpu()}")
+    if gpus and count > len(gpus):
+        raise UsageError(f"--devices {count}: only {len(gpus)} GPUs are visible.")
+    return gpus[: count or None]
+
+
+def why_no_gpu() -> str:
+    if not load().test.is_built_with_cuda():
+        return "this TensorFlow has no CUDA support. Use the -gpu image, or requirements/gpu.txt."
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return "CUDA_VISIBLE_DEVICES hides every GPU. Unset it."
+    try:
+        status = ctypes.CDLL("libcuda.so.1").cuInit(0)
+    except OSError:
+        return (
+            "the NVIDIA driver's libcuda.so.1 is not here. Pass --gpus all to docker run, or ask "
+            "for nvidia.com/gpu in the pod."
+        )
+    if status:
+        return f"the NVIDIA driver finds no usable GPU (CUDA error {status}). Check nvidia-smi."
+    return "a CUDA library did not load. Run with TF_CPP_MIN_LOG_LEVEL=0 to see which."
+
+
+def processor(gpus: list[Any]) -> str:
+    details = map(load().config.experimental.get_device_details, gpus)
+    return ", ".join(sorted({gpu.get("device_name", "GPU") for gpu in details})) or host.processor()
+
+
+def _add_flags(variable: str, *flags: str) -> None:
+    theirs = os.environ.get(variable, "")
+    missing = [flag for flag in flags if flag.partition("=")[0] not in theirs]
+    os.environ[variable] = " ".join([*missing, theirs]).strip()
+
+
+def _import_without_keras() -> None:
+    """Keras and the garbage collector are two fifths of the import. Keras can be had later."""
+    hide_keras, collecting = "keras" not in sys.modules, gc.isenabled()
+    gc.disable()
+    if hide_keras:
+        sys.modules["keras"] = None  # type: ignore[assignment]
+    try:
+        importlib.import_module("tensorflow")
+    finally:
+        if hide_keras:
+            del sys.modules["keras"]
+        gc.freeze()
+        if collecting:
+            gc.enable()

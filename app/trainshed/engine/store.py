@@ -1,0 +1,113 @@
+"""One parameter or optimizer slot, held in one variable or split by rows over several."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from trainshed.contract import Array, Param, Tensor
+from trainshed.engine.placement import Part
+from trainshed.engine.programs import compiled, wiring_any_shape
+from trainshed.runs.tensors import row_ranges
+
+
+@compiled
+def _gather(variable: Any, ids: Tensor) -> Tensor:
+    return tf.gather(variable, tf.maximum(ids, 0))
+
+
+@compiled
+def _scatter(variable: Any, ids: Tensor, rows: Tensor, add: bool) -> None:
+    """XLA skips the padding row, -1, as out of bounds."""
+    (variable.scatter_nd_add if add else variable.scatter_nd_update)(ids[:, None], rows)
+
+
+# Eager calls on a remote variable fail in shape inference, so these two are functions.
+
+
+@wiring_any_shape
+def _read(variable: Any, ids: Tensor, device: str) -> Tensor:
+    with tf.device(device):
+        return tf.gather(variable, ids)
+
+
+@wiring_any_shape
+def _write(variable: Any, ids: Tensor, rows: Tensor, device: str) -> None:
+    with tf.device(device):
+        variable.scatter_nd_update(ids[:, None], rows)
+
+
+class Store:
+    def __init__(self, param: Param, parts: list[Part]):
+        self.param, self.parts, self.home = param, parts, parts[0].device
+        self.variables = []
+        for part in parts:
+            shape = (part.rows, *param.shape[1:]) if param.table else param.shape
+            with tf.device(part.device):
+                self.variables.append(tf.Variable(partial(tf.zeros, shape), trainable=False))
+
+    def value(self) -> Tensor:
+        with tf.device(self.home):
+            return self.variables[0].value()
+
+    def gather(self, ids: Tensor) -> Tensor:
+        if len(self.parts) == 1:
+            with tf.device(self.home):
+                return _gather(self.variables[0], ids)
+        flat = tf.reshape(tf.maximum(ids, 0), [-1])
+        places, found = [], []
+        for variable, place, local_ids in self._routed(flat):
+            places.append(place)
+            with tf.device(variable.device):
+                found.append(tf.gather(variable, local_ids))
+        return tf.reshape(tf.dynamic_stitch(places, found), [*ids.shape, *self.param.shape[1:]])
+
+    def scatter(self, ids: Tensor, rows: Tensor, *, add: bool) -> None:
+        """Adds to rows, repeats in their order, or replaces them."""
+        with tf.device(self.home):
+            if len(self.parts) == 1:
+                _scatter(self.variables[0], ids, rows, add)
+                return
+            for variable, place, local_ids in self._routed(ids):
+                own_rows = tf.gather(rows, place)
+                with tf.device(variable.device):
+                    update = variable.scatter_nd_add if add else variable.scatter_nd_update
+                    update(local_ids[:, None], own_rows)
+
+    def _routed(self, ids: Tensor) -> Iterator[tuple[Any, Tensor, Tensor]]:
+        """Each part's share of `ids`. Its size varies, so this stays outside XLA."""
+        for variable, (_, first, rows) in zip(self.variables, self.parts, strict=True):
+            place = tf.cast(tf.where((ids >= first) & (ids < first + rows))[:, 0], tf.int32)
+            yield variable, place, tf.gather(ids, place) - first
+
+    # The rest runs eagerly. It never slices a variable, since that would copy the whole of it.
+
+    def slices(self) -> Iterator[tuple[int, Array]]:
+        if not self.param.table:
+            yield 0, np.asarray(self.value())
+            return
+        for first, last in row_ranges(self.param.shape):
+            yield first, self.read_rows(np.arange(first, last))
+
+    def read_rows(self, ids: Array) -> Array:
+        rows = np.zeros((*ids.shape, *self.param.shape[1:]), np.float32)
+        for variable, owned, local_ids in self._owners(np.maximum(ids, 0)):
+            rows[owned] = _read(variable, local_ids, variable.device)
+        return rows
+
+    def write(self, first_row: int, values: Array) -> None:
+        values = np.asarray(values, np.float32)
+        if not self.param.table:
+            with tf.device(self.home):
+                self.variables[0].assign(values, read_value=False)
+            return
+        for variable, owned, local_ids in self._owners(first_row + np.arange(len(values))):
+            _write(variable, local_ids, values[owned], variable.device)
+
+    def _owners(self, ids: Array) -> Iterator[tuple[Any, Array, Array]]:
+        for variable, (_, first, rows) in zip(self.variables, self.parts, strict=True):
+            owned = (ids >= first) & (ids < first + rows)
+            if owned.any():
+                yield variable, owned, ids[owned] - first

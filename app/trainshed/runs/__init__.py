@@ -1,0 +1,1 @@
+"""The run folder: record, checkpoints, live control, metrics and lock."""

@@ -1,0 +1,169 @@
+"""Checkpoints: a folder a step, of safetensors files and a manifest with their checksums."""
+
+import hashlib
+import itertools
+import json
+import logging
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from trainshed import files
+from trainshed.contract import Array
+from trainshed.errors import TrainshedError
+from trainshed.runs.folder import clear_debris, mismatches
+from trainshed.runs.records import FORMAT
+from trainshed.runs.tensors import SLICE_BYTES, Piece, Shapes
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class State:
+    """All that training remembers, beside parameters and optimizer slots."""
+
+    step: int = 0
+    judged_step: int = 0  # the last step that selection has looked at
+    best_step: int | None = None
+    best_score: float | None = None
+    looks_since_best: int = 0
+    rate_scale: float = 1.0
+    epoch_sums: dict[str, list[float]] = field(default_factory=dict)  # total and weight, by term
+    epoch_means: dict[str, float] = field(default_factory=dict)  # of the last whole epoch
+
+
+class DamagedError(TrainshedError):
+    pass
+
+
+class Checkpoint:
+    def __init__(self, path: Path):
+        self.path = path
+        try:
+            self._manifest = json.loads((path / "manifest.json").read_bytes())
+            sound = self._manifest.pop("checksum") == files.digest(self._manifest)
+        except (OSError, ValueError, KeyError, AttributeError, TypeError):
+            sound = False
+        if not sound:
+            raise DamagedError(f"{path / 'manifest.json'} is missing or damaged")
+        self.state = State(**self._manifest["state"])
+
+    def check(self) -> "Checkpoint":
+        if problems := mismatches(self.path, self._manifest["files"]):
+            raise DamagedError(problems[0])
+        return self
+
+    def pieces(self, wanted: Shapes) -> Iterator[Piece]:
+        for name, shape in wanted.items():
+            found = self._manifest["shapes"].get(name)
+            if found != list(shape):
+                raise TrainshedError(
+                    f"{self.path} does not fit the job: {name} should be {list(shape)}, and is "
+                    f"{found or 'missing'}. Use the Trainshed version that wrote it."
+                )
+        for file in self._manifest["files"]:
+            for key, values in safetensors.numpy.load_file(self.path / file).items():
+                name, _, first_row = key.rpartition("@")
+                if name in wanted:
+                    yield Piece(name, int(first_row), values)
+
+
+class Checkpoints:
+    def __init__(self, folder: Path):
+        self.folder = folder
+
+    def path(self, step: int) -> Path:
+        return self.folder / f"step-{step:06d}"
+
+    def steps(self) -> list[int]:
+        found = (re.fullmatch(r"step-(\d{6,})", path.name) for path in self.folder.glob("step-*"))
+        return sorted(int(match[1]) for match in found if match)
+
+    def open(self, step: int) -> Checkpoint:
+        return Checkpoint(self.path(step)).check()
+
+    def newest_sound(self) -> Checkpoint | None:
+        """None only if there is no checkpoint at all."""
+        steps = self.steps()
+        for step in reversed(steps):
+            try:
+                return self.open(step)
+            except DamagedError as error:
+                log.warning("Checkpoint %s is damaged: %s.", self.path(step).name, error)
+        if steps:
+            raise TrainshedError(
+                f"No checkpoint in {self.folder} is sound. Restore one from a copy, or start over "
+                "with `trainshed resume RUN --from-step 0`."
+            )
+        return None
+
+    def set_aside_after(self, last_kept: int) -> None:
+        aside = self.folder / "set-aside"
+        for step in reversed([step for step in self.steps() if step > last_kept]):
+            aside.mkdir(exist_ok=True)
+            names = (aside / f"{self.path(step).name}.{n}" for n in itertools.count(1))
+            target = self.path(step).rename(next(name for name in names if not name.exists()))
+            log.info("Set aside %s as %s.", self.path(step).name, target)
+
+    def write(self, state: State, shapes: Shapes, pieces: Iterable[Piece]) -> None:
+        """A kill before the rename leaves debris, and one after it a whole checkpoint."""
+        partial = self.folder / f"{files.PARTIAL}step-{state.step}"
+        try:
+            partial.mkdir()
+            manifest: dict[str, Any] = {"format": FORMAT, "state": asdict(state), "files": {}}
+            for number, tensors in enumerate(_packed(pieces, state.step)):
+                part, content = (
+                    partial / f"{number:04d}.safetensors",
+                    safetensors.numpy.save(tensors),
+                )
+                part.write_bytes(content)
+                files.sync(part)
+                manifest["files"][part.name] = hashlib.sha256(content).hexdigest()
+            manifest["shapes"] = shapes
+            manifest["checksum"] = files.digest(manifest)
+            files.write_json(partial / "manifest.json", manifest)
+            partial.rename(self.path(state.step))
+            files.sync(self.folder)
+        except OSError as error:
+            raise TrainshedError(
+                f"Cannot save step {state.step} in {self.folder}: {error.strerror}. Earlier "
+                "checkpoints are intact; mend that, then run the same command again."
+            ) from None
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    def prune(self, keep: int) -> None:
+        """Keeps the newest, and the best model of each, so that any of them can be resumed."""
+        steps = self.steps()
+        kept: set[int | None] = set(steps[-keep:])
+        for step in steps[-keep:]:
+            try:
+                kept.add(Checkpoint(self.path(step)).state.best_step)
+            except DamagedError:
+                continue
+        for step in steps:
+            if step not in kept:  # renamed first: half of a checkpoint would look like damage
+                self.path(step).rename(self.folder / f"{files.PARTIAL}old-{step}")
+        clear_debris(self.folder)
+
+
+def _packed(pieces: Iterable[Piece], step: int) -> Iterator[dict[str, Array]]:
+    tensors: dict[str, Array] = {}
+    for name, first_row, values in pieces:
+        if not np.isfinite(values).all():
+            raise TrainshedError(
+                f"Training diverged: {name} is not finite at step {step}, so nothing was saved. "
+                "Lower the rate with `trainshed set RUN lr=...`, then resume."
+            )
+        tensors[f"{name}@{first_row}"] = values
+        if sum(tensor.nbytes for tensor in tensors.values()) >= SLICE_BYTES:
+            yield tensors
+            tensors = {}
+    if tensors:
+        yield tensors

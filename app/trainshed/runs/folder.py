@@ -1,0 +1,174 @@
+"""Where a run keeps what, and the care that nothing of anyone else's is overwritten."""
+
+import os
+import shutil
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from trainshed import files, host
+from trainshed.errors import InputError, UsageError
+from trainshed.runs.lock import LOCK, is_locked
+from trainshed.runs.records import Manifest, Result
+
+_STAMP = ".trainshed-run"
+
+
+class RunFolder:
+    def __init__(self, path: Path):
+        self.path = path
+        self.options_file = path / "run.toml"
+        self.manifest_file = path / "manifest.json"
+        self.control_file = path / "control.toml"
+        self.changes_file = path / "changes.jsonl"
+        self.metrics_file = path / "metrics.jsonl"
+        self.result_file = path / "result.json"
+        self.assets = path / "assets"
+        self.export = path / "export"
+
+    @classmethod
+    def open(cls, path: Path | str) -> "RunFolder":
+        run = cls(Path(path))
+        if not run.exists():
+            raise UsageError(f"{path} is not a run. Name the folder that `train --out` made.")
+        return run
+
+    def exists(self) -> bool:
+        return self.manifest_file.is_file() and self.options_file.is_file()
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return Manifest.load(self.manifest_file)
+
+    def update_manifest(self, **changes: Any) -> None:
+        updated = self.manifest.model_copy(update=changes)
+        if updated != self.manifest:
+            updated.save(self.manifest_file)
+            self.manifest = updated
+
+    @property
+    def checkpoints(self) -> Path:
+        return Path(self.manifest.checkpoint_dir or self.path / "checkpoints")
+
+    @property
+    def summaries(self) -> Path:
+        return Path(self.manifest.summary_dir or self.path / "summaries")
+
+    def options(self) -> dict[str, Any]:
+        try:
+            values = tomllib.loads(self.options_file.read_text("utf-8-sig"))
+        except ValueError as error:
+            raise InputError(self.options_file, str(error), "Undo the edit") from None
+        return {key: value for key, value in values.items() if key != "job"}
+
+    def write_options(self, job: str, values: Mapping[str, Any]) -> None:
+        named = {name.strip("_"): value for name, value in values.items()}
+        heading = "# Repeat this run with: trainshed train JOB --config run.toml --out NEW\n"
+        files.write_text(self.options_file, heading + tomli_w.dumps({"job": job, **named}))
+
+    def result(self) -> Result:
+        if not self.result_file.exists():
+            return Result(job=self.manifest.job, status="interrupted")
+        return Result.load(self.result_file)
+
+    def observed_result(self) -> Result:
+        """The result as an onlooker should see it: a run that nobody holds is not running."""
+        held = is_locked(self.path)
+        result = self.result()
+        if result.status == "running" and not held:
+            result.status = "interrupted"
+        return result
+
+    def mark(self, status: str, **fields: Any) -> None:
+        known = {"job": self.manifest.job, "step": self.result().step}
+        Result.model_validate({**known, "status": status, **fields}).save(self.result_file)
+
+    def require_vacant(self) -> None:
+        """A new run needs an empty folder, or one that a kill left half made."""
+        if (self.path / LOCK).exists() and (
+            self.metrics_file.exists() or self.result_file.exists()
+        ):
+            raise UsageError(
+                f"{self.path} has lost manifest.json or run.toml. Restore it, or use another --out."
+            )
+        require_usable(self.path, "--out", ours=(self.path / LOCK).exists())
+
+    def stamp(self, folder: Path, flag: str) -> None:
+        """Ties a checkpoint or summary folder to this run, or refuses one that is not its own."""
+        stamp = folder / _STAMP
+        require_usable(folder, flag, ours=stamp.exists() or folder.parent == self.path)
+        if not stamp.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            files.write_text(stamp, self.manifest.id)
+        elif stamp.read_text().strip() != self.manifest.id:
+            raise UsageError(f"{flag} {folder} belongs to another run. Give each run its own.")
+
+
+def require_usable(folder: Path, flag: str, *, ours: bool = False) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{flag} {folder} is a file. Name a folder.")
+    if not host.is_writable(folder):
+        raise UsageError(
+            f"{flag} {folder} cannot be written by user {os.getuid()}. Change its owner, mount it "
+            "read-write, or run as its owner (docker run --user)."
+        )
+    if ours:
+        return
+    if (folder / _STAMP).exists():
+        raise UsageError(f"{flag} {folder} belongs to another run. Give each run its own.")
+    for parent, _, names in os.walk(folder):  # empty folders are often mount points
+        strangers = [name for name in names if not name.startswith(files.PARTIAL)]
+        if strangers:
+            raise UsageError(
+                f"{flag} {folder} already holds {Path(parent, strangers[0])}, which is not part of "
+                "this run. Name a new or empty folder."
+            )
+
+
+def clear_debris(folder: Path) -> None:
+    for path in folder.glob(f"{files.PARTIAL}*"):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+
+@contextmanager
+def publishing(folder: Path) -> Iterator[Path]:
+    """A scratch folder whose files move into `folder`, each in one step, once all are whole."""
+    scratch = folder / f"{files.PARTIAL}{os.urandom(4).hex()}"
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        for path in sorted(path for path in scratch.rglob("*") if path.is_file()):
+            target = folder / path.relative_to(scratch)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            files.sync(path)
+            path.replace(target)
+        files.sync(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def checksums(folder: Path) -> dict[str, str]:
+    found = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): files.sha256(path) for path in found}
+
+
+def mismatches(folder: Path, expected: Mapping[str, str]) -> list[str]:
+    """What is wrong with the listed files. A listed name cannot lead out of the folder."""
+    problems = []
+    for name, checksum in expected.items():
+        path = folder / name
+        if not path.resolve().is_relative_to(folder.resolve()):
+            problems.append(f"{name!r} lies outside {folder}")
+        elif not path.is_file():
+            problems.append(f"{path} is missing")
+        elif files.sha256(path) != checksum:
+            problems.append(f"{path} does not match its checksum")
+    return problems

@@ -1,0 +1,78 @@
+"""The formats of manifest.json and result.json."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from trainshed import files
+from trainshed.errors import TrainshedError, UsageError
+
+FORMAT = 1
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="allow", defer_build=True)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            content = json.loads(path.read_bytes())
+            if content.get("format", FORMAT) > FORMAT:
+                raise UsageError(
+                    f"{path} is of format {content['format']}, and this Trainshed reads up to "
+                    f"{FORMAT}. Upgrade Trainshed."
+                )
+            return cls.model_validate(content)
+        except (ValueError, AttributeError, TypeError):
+            raise TrainshedError(f"{path} is damaged. Restore it from a copy of the run.") from None
+
+    def save(self, path: Path) -> None:
+        files.write_json(path, self.model_dump(mode="json"))
+
+
+class InputFile(Record):
+    path: str  # a hint; the hash decides
+    tag: str  # what came before "=" in the flag
+    sha256: str
+
+
+class Platform(Record):
+    versions: dict[str, str]
+    processor: str
+    image: str | None
+
+
+class Restart(Platform):
+    from_step: int
+    time: str
+
+
+class Manifest(Platform):
+    format: int = FORMAT
+    id: str
+    job: str
+    created: str
+    repeatable: bool
+    inputs: dict[str, list[InputFile]]
+    assets: dict[str, str]
+    identity: dict[str, Any]  # what run.toml said at first, to notice an edit
+    command: dict[str, Any]  # the options as the last command line gave them
+    checkpoint_dir: str | None = None
+    summary_dir: str | None = None
+    lr_file: str | None = None
+    lr_file_seen: dict[str, Any] = {}
+    restarts: list[Restart] = []
+
+
+class Result(Record):
+    job: str
+    status: Literal["running", "interrupted", "failed", "finished"]
+    step: int = 0  # of the last checkpoint
+    best_step: int | None = None
+    fingerprint: str | None = None
+    metrics: dict[str, float] = {}
+    baselines: dict[str, dict[str, Any]] = {}
+    error: str | None = None
+    exports: dict[str, str] = {}

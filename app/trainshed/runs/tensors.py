@@ -1,0 +1,62 @@
+"""Parameters as a stream of pieces, so that no table need ever be whole in memory."""
+
+import hashlib
+import json
+import math
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from safetensors import safe_open
+
+from trainshed.contract import Array, Param
+
+Shapes = Mapping[str, tuple[int, ...]]
+SLICE_BYTES = 32 << 20
+
+
+class Piece(NamedTuple):
+    """A dense tensor, or a table's rows from `first_row` on."""
+
+    name: str
+    first_row: int
+    values: Array
+
+
+def row_ranges(shape: tuple[int, ...]) -> Iterator[tuple[int, int]]:
+    """A table's slices. They depend on its shape alone, never on how it is spread over tasks."""
+    rows = max(1, SLICE_BYTES // (4 * math.prod(shape[1:])))
+    return ((first, min(first + rows, shape[0])) for first in range(0, shape[0], rows))
+
+
+def fingerprint(shapes: Shapes, pieces: Iterable[Piece]) -> str:
+    """SHA-256 over each parameter's name, type, shape and bytes. Pieces come sorted by name."""
+    digest = hashlib.sha256()
+    for name, first_row, values in pieces:
+        if first_row == 0:
+            digest.update(json.dumps([name, values.dtype.name, shapes[name]]).encode())
+        digest.update(values.tobytes())
+    return digest.hexdigest()
+
+
+def write_safetensors(path: Path, shapes: Shapes, pieces: Iterable[Piece]) -> None:
+    """Streams float32 pieces, sorted by name, to one file; the library wants whole tensors."""
+    header, end = {}, 0
+    for name in sorted(shapes):
+        start, end = end, end + 4 * math.prod(shapes[name])
+        header[name] = {"dtype": "F32", "shape": shapes[name], "data_offsets": [start, end]}
+    encoded = json.dumps(header).encode()
+    encoded += b" " * (-len(encoded) % 8)
+    with path.open("wb") as file:
+        file.write(struct.pack("<Q", len(encoded)) + encoded)
+        for piece in pieces:
+            file.write(piece.values.tobytes())
+
+
+def read_safetensors(path: Path, params: Mapping[str, Param]) -> Iterator[Piece]:
+    for name, param in params.items():
+        for first, last in row_ranges(param.shape) if param.table else [(0, 0)]:
+            with safe_open(path, "numpy") as file:  # reopened, to let go of the mapped pages
+                values = file.get_slice(name)[first:last] if last else file.get_tensor(name)
+            yield Piece(name, first, values)

@@ -1,0 +1,78 @@
+"""Makes a run folder, once the inputs have proved usable."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from trainshed import files, host
+from trainshed.api.inputs import Inputs
+from trainshed.api.settings import IMAGE_VARIABLE
+from trainshed.contract import Options, Role
+from trainshed.runs.control import write_control
+from trainshed.runs.folder import RunFolder, checksums, require_usable
+from trainshed.runs.records import Manifest
+
+RECORDED = (Role.INPUT, Role.LIVE, Role.IDENTITY, Role.REPORT)
+FOLDERS = {"checkpoint_dir": "--checkpoint-dir", "summary_dir": "--summary-dir"}
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def platform(processor: str) -> dict[str, Any]:
+    image = os.environ.get(IMAGE_VARIABLE)
+    return {"versions": host.versions(), "processor": processor, "image": image}
+
+
+def locations(options: Options) -> dict[str, str]:
+    given = {name: getattr(options, name) for name in (*FOLDERS, "lr_file")}
+    return {name: str(Path(path).absolute()) for name, path in given.items() if path}
+
+
+def stated(options: Options, given: Mapping[str, Any]) -> dict[str, Any]:
+    """What a command line said about training, in its validated form."""
+    values = options.values(Role.LIVE, Role.IDENTITY, Role.REPORT)
+    return {name: value for name, value in values.items() if name in given}
+
+
+def require_vacant(run: RunFolder, options: Options) -> None:
+    run.require_vacant()
+    for name, flag in FOLDERS.items():
+        if folder := getattr(options, name):
+            require_usable(Path(folder), flag)
+
+
+def create(
+    run: RunFolder,
+    job: str,
+    options: Options,
+    given: Mapping[str, Any],
+    inputs: Inputs,
+    assets: Path,
+    processor: str,
+) -> None:
+    """The manifest comes last: until it is there, the folder is not a run."""
+    shutil.rmtree(run.assets, ignore_errors=True)
+    shutil.copytree(assets, run.assets, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    for path in (*run.assets.rglob("*"), run.assets):
+        files.sync(path)
+    run.write_options(job, options.values(*RECORDED))
+    write_control(run.control_file, options)
+    files.write_text(run.changes_file, "")
+    Manifest(
+        id=uuid.uuid4().hex,
+        job=job,
+        created=now(),
+        repeatable=not options.async_,
+        inputs=inputs,
+        assets=checksums(run.assets),
+        identity=options.values(Role.LIVE, Role.IDENTITY),
+        command=stated(options, given),
+        **platform(processor),
+        **locations(options),
+    ).save(run.manifest_file)

@@ -1,0 +1,49 @@
+"""`status`, `set` and `verify`: what can be done with a run folder without TensorFlow."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from trainshed.api.resuming import recorded_options
+from trainshed.contract import Role
+from trainshed.jobs import find_job
+from trainshed.runs.checkpoints import Checkpoints, DamagedError
+from trainshed.runs.control import Control
+from trainshed.runs.folder import RunFolder, mismatches
+from trainshed.runs.metrics import read_metrics
+
+
+def status(run: RunFolder) -> dict[str, Any]:
+    result, history = run.observed_result(), read_metrics(run.metrics_file)
+    report = result.model_dump(exclude={"exports"})
+    report["checkpoints"] = Checkpoints(run.checkpoints).steps()
+    if result.status != "finished":
+        latest = {entry.get("kind"): entry for entry in history}
+        for entry in latest.values():
+            scores = {k: v for k, v in entry.items() if k not in ("step", "kind", "time")}
+            report["metrics"] |= scores
+        if result.status == "running" and history:
+            report["step"] = max(result.step, history[-1]["step"])
+    return report | {"restarts": len(run.manifest.restarts), "repeatable": run.manifest.repeatable}
+
+
+def change(run: RunFolder, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Asks for live changes, and returns the live options as they will then be."""
+    control = Control(run, recorded_options(find_job(run.manifest.job), run))
+    return control.request(values).values(Role.LIVE)
+
+
+def verify(run: RunFolder) -> tuple[int, list[str]]:
+    """How many checkpoints were checked, and every checksum that does not hold."""
+    problems = mismatches(run.assets, run.manifest.assets)
+    problems += mismatches(run.export, run.result().exports)
+    checkpoints = Checkpoints(run.checkpoints)
+    steps = checkpoints.steps()
+    for step in steps:
+        try:
+            checkpoints.open(step)
+        except DamagedError as error:
+            if checkpoints.path(step).exists():  # a live run may have pruned it meanwhile
+                problems.append(str(error))
+    if run.result().step and not steps:
+        problems.append(f"{run.checkpoints} holds no checkpoint")
+    return len(steps), problems

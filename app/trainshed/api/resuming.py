@@ -1,0 +1,116 @@
+"""Holds a later start to the run's record, and finds the checkpoint that it goes on from."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from trainshed.api import creating
+from trainshed.contract import JobSpec, Options, Role
+from trainshed.contract.options import flag, overlay
+from trainshed.errors import TrainshedError, UsageError
+from trainshed.runs.checkpoints import Checkpoint, Checkpoints, DamagedError
+from trainshed.runs.control import Control
+from trainshed.runs.folder import RunFolder, mismatches
+from trainshed.runs.records import Restart
+
+log = logging.getLogger(__name__)
+_AUTOMATIC = ("shards", "threads")  # 0 means "as at the first start"
+
+
+def recorded_options(spec: JobSpec, run: RunFolder) -> Options:
+    options = spec.options.parse(run.options())
+    values = options.values()
+    for name, value in run.manifest.identity.items():
+        if values.get(name) != value:
+            raise UsageError(
+                f"{run.options_file} was edited: {name} was {value!r}. Put that back; "
+                "`trainshed set` changes a run."
+            )
+    if problems := mismatches(run.assets, run.manifest.assets):
+        raise TrainshedError(f"{problems[0]}. Restore it from a copy of the run.")
+    return options
+
+
+def options_for_this_start(recorded: Options, given: Mapping[str, Any]) -> Options:
+    """Live options stay as they began; their history is in changes.jsonl."""
+    asked = recorded.replace(**given)
+    before = recorded.values()
+    refused = [
+        f"{flag(name)} is {value!r}, and the run has {before.get(name)!r}"
+        for name, value in asked.values(Role.IDENTITY).items()
+        if value != before.get(name) and not (name in _AUTOMATIC and value == 0)
+    ]
+    if refused:
+        raise UsageError(f"{'; '.join(refused)}. Match the run, or use another --out.")
+    return recorded.replace(**asked.values(Role.INPUT, Role.REPORT, Role.PLACE))
+
+
+def apply_command_line(
+    run: RunFolder, control: Control, options: Options, given: Mapping[str, Any]
+) -> None:
+    """Only what differs from the last command line counts, so a restart undoes no live change."""
+    previous, stated = run.manifest.command, creating.stated(options.replace(**given), given)
+    live = {
+        name: value
+        for name, value in stated.items()
+        if options.role_of(name) is Role.LIVE and previous.get(name) != value
+    }
+    if live:
+        control.request(live)
+    command = overlay(previous, stated)
+    if "data" in given and (left_out := sorted(command.keys() - stated.keys())):
+        log.info("Keeping the run's own %s.", ", ".join(map(flag, left_out)))
+    locations = creating.locations(options)
+    if "checkpoint_dir" in locations and Path(locations["checkpoint_dir"]) != run.checkpoints:
+        _require_checkpoints(run, Path(locations["checkpoint_dir"]), UsageError)
+    for name, flag_name in creating.FOLDERS.items():
+        if name in locations:
+            run.stamp(Path(locations[name]), flag_name)
+    run.update_manifest(command=command, **locations)
+
+
+def starting_point(run: RunFolder, from_step: int | None) -> Checkpoint | None:
+    """Sets later checkpoints aside, whether they are damaged or the user is going back."""
+    checkpoints = Checkpoints(run.checkpoints)
+    if from_step is None:
+        _require_checkpoints(run, run.checkpoints, TrainshedError)
+        start = checkpoints.newest_sound()
+    elif from_step and from_step not in checkpoints.steps():
+        known = ", ".join(map(str, [0, *checkpoints.steps()]))
+        raise UsageError(
+            f"--from-step {from_step}: there is no such checkpoint. Choose from {known}."
+        )
+    else:
+        try:
+            start = checkpoints.open(from_step) if from_step else None
+        except DamagedError as error:
+            raise TrainshedError(f"{error}. Choose another --from-step.") from None
+    return start
+
+
+def record_restart(run: RunFolder, step: int, processor: str) -> None:
+    restart = Restart(from_step=step, time=creating.now(), **creating.platform(processor))
+    first = run.manifest
+    changes = [f"{first.processor} to {processor}"] if first.processor != processor else []
+    changes += [
+        f"{package} {first.versions.get(package)} to {version}"
+        for package, version in restart.versions.items()
+        if first.versions.get(package) != version
+    ]
+    if changes:
+        log.warning(
+            "The run has moved from %s. It goes on, but exactness no longer holds: the result may "
+            "differ from an unbroken run's.",
+            " and from ".join(changes),
+        )
+    run.update_manifest(restarts=[*first.restarts, restart])
+    log.info("Resuming from step %d.", step)
+
+
+def _require_checkpoints(run: RunFolder, folder: Path, error: type[TrainshedError]) -> None:
+    if (step := run.result().step) and not Checkpoints(folder).steps():
+        raise error(
+            f"The run had reached step {step}, but {folder} holds no checkpoint. Name their folder "
+            "with --checkpoint-dir, or start over with `trainshed resume RUN --from-step 0`."
+        )

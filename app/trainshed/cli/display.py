@@ -1,0 +1,84 @@
+"""Progress and messages on standard error: a bar for a terminal, plain lines for a pipe."""
+
+import logging
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+
+def printable(text: str) -> str:
+    """Text from a user's file must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+class Display(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._bar: Progress | None = None
+
+    def install(self) -> None:
+        logger = logging.getLogger("trainshed")
+        logger.addHandler(self)
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        line = level + printable(record.getMessage())
+        if sys.stderr.isatty() and hasattr(record, "progress"):
+            return
+        if self._bar:
+            self._bar.console.print(
+                line, markup=False, highlight=False, emoji=False, soft_wrap=True
+            )
+        else:
+            print(line, file=sys.stderr, flush=True)
+
+    def progress(self, step: int, last_step: int, values: Mapping[str, float]) -> None:
+        if not sys.stderr.isatty():
+            return
+        if self._bar is None:
+            self._bar = Progress(
+                TextColumn("step {task.completed}/{task.total}"),
+                BarColumn(),
+                TextColumn("{task.description}"),
+                TimeRemainingColumn(),
+                console=Console(stderr=True),
+                transient=True,
+                refresh_per_second=4,
+            )
+            self._bar.add_task("", completed=step)
+            self._bar.start()
+        [task] = self._bar.tasks
+        text = f"loss {values['loss']:.4f}  {task.speed or 0:,.1f} steps/s"
+        self._bar.update(task.id, completed=step, total=last_step, description=text)
+
+    def end_progress(self) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+
+display = Display()
+
+
+def say(text: str) -> None:
+    """A result, on standard output."""
+    print(printable(text) if sys.stdout.isatty() else text, flush=True)
+
+
+def score_lines(metrics: Mapping[str, float], baselines: Mapping[str, Any]) -> list[str]:
+    width = max(map(len, metrics), default=0)
+    return [
+        f"{name:<{width}}  {value:.4f}"
+        + (
+            f"  ({baselines[name]['name']}: {baselines[name]['value']:.4f})"
+            if name in baselines
+            else ""
+        )
+        for name, value in metrics.items()
+    ]

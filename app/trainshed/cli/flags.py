@@ -1,0 +1,97 @@
+"""Turns declared options into a Typer command's flags and help."""
+
+import inspect
+from collections.abc import Collection, Mapping, Sequence
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+from pydantic.fields import FieldInfo
+
+from trainshed.contract import Declared, Interval, Role
+from trainshed.contract.options import flag
+from trainshed.errors import UsageError, suggestion
+
+OPEN_ENDED = {"allow_extra_args": True, "ignore_unknown_options": True}
+"""For a command whose flags depend on its first argument. It hands the rest to `parse_flags`."""
+
+
+def parse_flags(
+    model: type[Declared],
+    arguments: Sequence[str],
+    command: str,
+    about: str,
+    *,
+    defaults: Mapping[str, Any] | None = None,
+    roles: Collection[Role] = tuple(Role),
+    extra: Mapping[str, str] | None = None,
+) -> dict[str, Any]:
+    """The flags that were given, still as text. `extra` has flags of the command's own."""
+    parameters = [
+        _parameter(name, str, typer.Option(flag(name), help=text, metavar="TEXT"))
+        for name, text in (extra or {}).items()
+    ]
+    for name, field in model.model_fields.items():
+        if model.role_of(name) in roles:
+            default = None if defaults is None else defaults.get(name, field.default)
+            parameters.append(_declared(name, field, model.role_of(name), default))
+    known = [flag(parameter.name) for parameter in parameters]
+
+    def collect(_context: typer.Context, **values: Any) -> dict[str, Any]:
+        for word in _context.args:
+            name = word.partition("=")[0]
+            if word.startswith("-"):
+                raise UsageError(f"There is no flag {name}.{suggestion(name, known)}")
+            raise UsageError(f"{word!r} follows no flag. Quote a glob, or repeat the flag.")
+        return {name: value for name, value in values.items() if value not in (None, [])}
+
+    context = inspect.Parameter(
+        "_context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context
+    )
+    collect.__signature__ = inspect.Signature([context, *parameters])  # type: ignore[attr-defined]
+    collect.__annotations__ = {p.name: p.annotation for p in (context, *parameters)}
+    app = typer.Typer(add_completion=False, rich_markup_mode="markdown")
+    app.command(help=about, context_settings=OPEN_ENDED)(collect)
+    given = typer.main.get_command(app).main(list(arguments), command, standalone_mode=False)
+    if not isinstance(given, dict):  # it showed its help
+        raise typer.Exit
+    return given
+
+
+def _parameter(name: str, kind: Any, info: Any) -> inspect.Parameter:
+    annotation = Annotated[kind | None, info]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def _declared(name: str, field: FieldInfo, role: Role, default: Any) -> inspect.Parameter:
+    shown = isinstance(default, str | int | float | list) and default not in ("", [])
+    info: dict[str, Any] = {
+        "help": describe(field),
+        "show_default": str(default) if shown else False,
+        "rich_help_panel": role.value,
+    }
+    if field.annotation is bool:
+        return _parameter(name, bool, typer.Option(f"{flag(name)}/{flag('no_' + name)}", **info))
+    kinds = (field.annotation, *get_args(field.annotation))
+    repeats = role is Role.INPUT and any(get_origin(kind) is list for kind in kinds)
+    names = {int: "N", float: "X", Interval: "EVERY"}
+    metavar = next((names[kind] for kind in kinds if kind in names), "TEXT")
+    option = typer.Option(flag(name), metavar="PATH" if role is Role.INPUT else metavar, **info)
+    return _parameter(name, list[str] if repeats else str, option)
+
+
+def describe(field: FieldInfo) -> str:
+    kinds = (field.annotation, *get_args(field.annotation))
+    choices = [str(c) for kind in kinds if get_origin(kind) is Literal for c in get_args(kind)]
+    return (f"One of {', '.join(choices)}. " if choices else "") + (field.description or "")
+
+
+def subject(context: typer.Context, name: str) -> tuple[str, list[str]]:
+    """The first argument of an open-ended command, and the rest."""
+    if not context.args or context.args[0].startswith("-"):
+        if "--help" in context.args:
+            typer.echo(context.get_help())
+            raise typer.Exit
+        raise UsageError(f"Name the {name} first: {context.command_path} {name} [FLAGS].")
+    return context.args[0], context.args[1:]

@@ -1,0 +1,50 @@
+"""The entry point: turns whatever happens into one line and an exit code."""
+
+import logging
+import os
+import signal
+import traceback
+from typing import NoReturn
+
+from trainshed.cli.process import leave, signals
+from trainshed.errors import Interrupted, TrainshedError
+
+log = logging.getLogger(__name__)
+
+
+def main() -> NoReturn:
+    signals.listen()  # before the slow imports: a container's first process ignores SIGTERM
+    # BLAS threads would spin beside XLA's, and their number could change a host-side sum.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    import typer
+
+    from trainshed.cli.app import app
+    from trainshed.cli.display import display
+
+    display.install()
+    try:
+        code = app(prog_name="trainshed", standalone_mode=False)
+    except Interrupted as stop:
+        log.info("%s The same command goes on from there.", stop)
+        leave(128 + (signals.received or signal.SIGTERM))
+    except TrainshedError as error:
+        _fail(error.exit_code, str(error))
+    except typer.TyperException as error:
+        _fail(error.exit_code, error.format_message())
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        _fail(1, f"{place}{error.strerror or error}. Mend that, then run the same command again.")
+    except Exception as error:
+        if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
+            _fail(
+                1, "Out of memory or disk. Use more --shards or a smaller model, or give it more."
+            )
+        traceback.print_exc()
+        _fail(1, f"This is a bug in Trainshed: {type(error).__name__}: {error}")
+    leave(code if isinstance(code, int) else 0)
+
+
+def _fail(code: int, cause: str) -> NoReturn:
+    if cause:
+        log.error("%s", cause)
+    leave(code, cause)

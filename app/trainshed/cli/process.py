@@ -1,0 +1,85 @@
+"""Signals, exit codes and starting over: what only the owner of the process may do."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+_leaving = threading.RLock()  # the main thread, the watchdog and a signal may race to end it
+
+
+class Signals:
+    """SIGTERM and SIGINT end the process at once, unless there is work to save first.
+
+    A thread hears them, since Python's handlers wait for as long as TensorFlow has the main one.
+    """
+
+    def __init__(self) -> None:
+        self.received: int | None = None
+        self.defer: Callable[[], bool] = lambda: False
+
+    def listen(self) -> None:
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: None)
+        threading.Thread(target=self._wait, args=[reader], name="signals", daemon=True).start()
+
+    def _wait(self, reader: int) -> None:
+        while True:
+            number = os.read(reader, 1)[0]
+            if number not in (signal.SIGTERM, signal.SIGINT):
+                continue
+            insists = number == self.received == signal.SIGINT
+            self.received = number
+            if insists or not self.defer():
+                leave(128 + number)
+
+
+signals = Signals()
+
+
+def leave(code: int, cause: str = "") -> NoReturn:
+    """Skips Python's shutdown, where TensorFlow would wait for servers that have gone."""
+    with _leaving:
+        if cause:
+            with suppress(OSError):  # Kubernetes shows this file; it is never made here
+                descriptor = os.open("/dev/termination-log", os.O_WRONLY | os.O_TRUNC)
+                os.write(descriptor, cause.encode(errors="replace")[:4096])
+        _flush()
+        os._exit(code)
+
+
+def start_over(prefix: Sequence[str] = (), arguments: Sequence[str] | None = None) -> NoReturn:
+    """Replaces this process with a fresh one, behind `prefix`."""
+    with _leaving:
+        if signals.received:
+            leave(128 + signals.received)
+        _flush()
+        # TensorFlow's listening sockets would otherwise live on, and hold their ports.
+        for descriptor in map(int, os.listdir("/dev/fd")):  # noqa: PTH208
+            with suppress(OSError):
+                os.set_inheritable(descriptor, descriptor <= 2)
+        command = [*prefix, sys.executable, "-m", "trainshed", *(arguments or sys.argv[1:])]
+        os.execvp(command[0], command)
+
+
+def leave_when_input_closes() -> None:
+    def wait() -> None:
+        while os.read(0, 4096):
+            pass
+        leave(0)
+
+    threading.Thread(target=wait, name="parent", daemon=True).start()
+
+
+def _flush() -> None:
+    if sys.stderr.isatty():
+        sys.stderr.write("\x1b[?25h")  # a progress bar hides the cursor
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()

@@ -1,0 +1,178 @@
+"""`train`, `resume` and `serve`."""
+
+import json
+import logging
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+import typer
+
+from trainshed.api import serving, settings, training
+from trainshed.api.serving import ServeOptions
+from trainshed.cli import process
+from trainshed.cli.display import display, say, score_lines
+from trainshed.cli.flags import parse_flags, subject
+from trainshed.contract import Options
+from trainshed.engine.cluster import local
+from trainshed.engine.hooks import Hooks
+from trainshed.errors import PeerLostError, UsageError
+from trainshed.jobs import find_job
+from trainshed.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
+_RECOVERY = "_TRAINSHED_RECOVERY"  # what a chief that starts over hands to its successor
+_ISOLATED = "_TRAINSHED_ISOLATED"
+_MOST_RECOVERIES = 3  # in a row, without a new step
+
+
+class CommandHooks(Hooks):
+    def __init__(self) -> None:
+        super().__init__()
+        self._recovery = json.loads(os.environ.get(_RECOVERY, "{}"))
+        self.lost_tasks = tuple(self._recovery.get("lost", ()))
+        self._step = 0
+        process.signals.defer = self._ask_to_stop
+
+    def _ask_to_stop(self) -> bool:
+        self.stop_requested = True
+        return self.has_unsaved_work
+
+    def progressed(self, step: int, last_step: int, values: Mapping[str, float]) -> None:
+        self._step = step
+        display.progress(step, last_step, values)
+
+    def peer_frozen(self, error: PeerLostError) -> NoReturn:
+        """Recovers in a fresh process, which has no stale connection and resumes as any does."""
+        display.end_progress()
+        furthest = self._recovery.get("step", 0)
+        tries = 1 if self._step > furthest else self._recovery.get("tries", 0) + 1
+        if not error.tasks or tries > _MOST_RECOVERIES:
+            log.error("%s", error)
+            process.leave(error.exit_code, str(error))
+        log.warning("%s Recovering from the last checkpoint.", error)
+        lost = sorted({*self.lost_tasks, *error.tasks})
+        os.environ[_RECOVERY] = json.dumps(
+            {"tries": tries, "step": max(furthest, self._step), "lost": lost}
+        )
+        process.start_over(arguments=self._arguments())
+
+    def _arguments(self) -> list[str]:
+        """Without --from-step once it has had its effect, or recovery would go back again."""
+        line = "\0".join(sys.argv[1:])
+        return (re.sub(r"\0--from-step[=\0]\d+", "", line) if self._step else line).split("\0")
+
+
+def train(context: typer.Context) -> None:
+    """Start a run: train JOB --data PATH --out RUN. The same command again resumes it.
+
+    `trainshed jobs` lists the jobs, and `trainshed train JOB --help` a job's flags.
+    """
+    with _leading() as given:
+        name, arguments = subject(context, "JOB")
+        spec = find_job(name)
+        extra = {
+            "out": "The run's folder.",
+            "config": "A TOML file of options.",
+            "preset": f"One of: {', '.join(spec.presets) or 'none'}.",
+        }
+        command = f"trainshed train {name}"
+        given |= parse_flags(
+            spec.options, arguments, command, spec.summary, defaults=spec.defaults, extra=extra
+        )
+        stated = settings.gather(spec, given)
+        given |= stated
+        if "out" not in stated:
+            spec.resolve(stated)
+            raise UsageError("--out is required. It names the folder for the run.")
+        out = Path(str(stated.pop("out")))
+        _run(stated, lambda hooks: training.train(spec, out, stated, hooks))
+
+
+def resume(context: typer.Context) -> None:
+    """Continue a run from its own record: resume RUN [--from-step N] [FLAGS]."""
+    with _leading() as given:
+        path, arguments = subject(context, "RUN")
+        run = RunFolder.open(path)
+        spec = find_job(run.manifest.job)
+        extra = {"from_step": "Go back to this checkpoint. Later ones are set aside."}
+        about = "Continue a run. Flags may name moved inputs, other hardware or live changes."
+        given |= parse_flags(
+            spec.options, arguments, f"trainshed resume {path}", about, extra=extra
+        )
+        from_step = given.pop("from_step", None)
+        if from_step is not None and not from_step.isdecimal():
+            raise UsageError(f"--from-step cannot be {from_step!r}: it should be a step.")
+        stated = {k: v for k, v in settings.gather(spec, given).items() if k != "out"}
+        step = None if from_step is None else int(from_step)
+        _run(stated, lambda hooks: training.resume(run, stated, hooks, step))
+
+
+def serve(context: typer.Context) -> None:
+    """Be a ps or worker task. Anyone who reaches its port can run code in it."""
+    about = str(serve.__doc__)
+    _serve(parse_flags(ServeOptions, context.args, "trainshed serve", about, defaults={}))
+
+
+def _serve(flags: Mapping[str, Any]) -> NoReturn:
+    options = ServeOptions.parse(settings.from_environment(ServeOptions, warn=False) | dict(flags))
+    if options.attached:
+        process.leave_when_input_closes()
+        logging.getLogger("trainshed").setLevel(logging.WARNING)
+    if serving.serve(options):
+        process.start_over()
+    process.leave(0)
+
+
+@contextmanager
+def _leading() -> Iterator[dict[str, Any]]:
+    """Yields a dict for the flags. After a final exit, dismisses the servers that they name."""
+    given: dict[str, Any] = {}
+
+    def dismiss() -> None:
+        if not serving.assigned_task():
+            serving.dismiss_servers(settings.from_environment(Options, warn=False) | given)
+
+    try:
+        yield given
+    except typer.Exit:
+        raise
+    except Exception as error:
+        if getattr(error, "exit_code", 1) < 128:
+            dismiss()
+        raise
+    dismiss()
+
+
+def _run(stated: Mapping[str, Any], action: Callable[[Hooks], training.Outcome]) -> None:
+    if serving.assigned_task():
+        _serve({name: value for name, value in stated.items() if name in ServeOptions.model_fields})
+    wants_isolation = stated.get("local_cluster") and _ISOLATED not in os.environ
+    if wants_isolation and (prefix := local.private_network_command()):
+        os.environ[_ISOLATED] = "1"
+        process.start_over(prefix)
+    hooks = CommandHooks()
+    try:
+        outcome = action(hooks)
+    except PeerLostError as error:
+        hooks.peer_frozen(error)
+    finally:
+        display.end_progress()
+    _summarise(outcome)
+
+
+def _summarise(outcome: training.Outcome) -> None:
+    result = outcome.result
+    best = f"; the model is that of step {result.best_step}" if result.best_step else ""
+    if outcome.showcase:
+        say(f"{outcome.showcase}\n")
+    say(f"{result.job} finished at step {result.step}{best}.")
+    for line in score_lines(result.metrics, result.baselines):
+        say(line)
+    say(f"fingerprint {result.fingerprint}")
+    say(f"exported to {shlex.quote(str(outcome.run.export))}")

@@ -1,0 +1,110 @@
+"""`export`, `eval`, `sample`, `predict`, `chat` and `neighbors`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trainshed import files, host
+from trainshed.api.using import TrainedRun
+from trainshed.cli.display import say, score_lines
+from trainshed.cli.flags import parse_flags, subject
+from trainshed.cli.inspecting import AsJson, Run
+from trainshed.contract import JobSpec, Role, SampleOptions
+from trainshed.errors import UsageError
+from trainshed.jobs import find_job
+from trainshed.runs.folder import RunFolder
+
+
+def _open(context: typer.Context) -> tuple[RunFolder, JobSpec, list[str]]:
+    path, arguments = subject(context, "RUN")
+    run = RunFolder.open(path)
+    return run, find_job(run.manifest.job), arguments
+
+
+def export(
+    run: Run,
+    out: Annotated[Path | None, typer.Option(help="A new folder, in place of RUN/export.")] = None,
+    only: Annotated[str | None, typer.Option("--format", help="One format; default all.")] = None,
+) -> None:
+    """Write a run's exports, in other programs' formats too. The run need not be finished."""
+    say(f"exported to {TrainedRun(RunFolder.open(run)).export(out, only)}")
+
+
+def eval_(context: typer.Context, as_json: AsJson = False) -> None:
+    """Score a run again, or on other data: eval RUN [--data FILE]."""
+    run, spec, arguments = _open(context)
+    about = f"Score a run. --data is the data to score on, as --{spec.scored_input} is in training."
+    given = parse_flags(
+        spec.options, arguments, f"trainshed eval {run.path}", about, roles=[Role.INPUT]
+    )
+    if "data" in given and spec.scored_input not in given:
+        paths = given.pop("data")
+        given[spec.scored_input] = paths[0] if len(paths) == 1 else paths
+    scores = TrainedRun(run, given).evaluate()
+    say(json.dumps(scores) if as_json else "\n".join(score_lines(scores, {})))
+
+
+def sample(context: typer.Context) -> None:
+    """Generate text: sample RUN [--prompt TEXT]."""
+    run, _, arguments = _open(context)
+    command = f"trainshed sample {run.path}"
+    request = SampleOptions.parse(
+        parse_flags(SampleOptions, arguments, command, "Generate text.", defaults={})
+    )
+    say(TrainedRun(run).sample(request))
+
+
+def predict(context: typer.Context) -> None:
+    """Write a prediction for each row of a file: predict RUN --data FILE [--out FILE]."""
+    run, spec, arguments = _open(context)
+    given = parse_flags(
+        spec.predict_options,
+        arguments,
+        f"trainshed predict {run.path}",
+        "Write a prediction for each row of a file, in order.",
+        defaults={},
+        extra={"out": "A new file to write, in place of standard output."},
+    )
+    out = Path(given.pop("out")) if "out" in given else None
+    request = spec.predict_options.parse(given)
+    if out and (out.exists() or not host.is_writable(out.parent)):
+        raise UsageError(f"--out {out} exists, or its folder cannot be written. Name a new file.")
+    lines = TrainedRun(run).predict(request)
+    if out is None:
+        for line in lines:
+            say(line)
+        return
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with files.replacing(out) as file:
+        file.writelines(f"{line}\n".encode() for line in lines)
+
+
+def chat(context: typer.Context) -> None:
+    """Talk to a model, a line at a time: chat RUN."""
+    run, spec, arguments = _open(context)
+    command, about = f"trainshed chat {run.path}", "Talk to a model. Ctrl-D ends it."
+    request = spec.chat_options.parse(
+        parse_flags(spec.chat_options, arguments, command, about, defaults={})
+    )
+    trained = TrainedRun(run)
+    while True:
+        if sys.stdin.isatty():
+            print("> ", end="", file=sys.stderr, flush=True)
+        if not (line := sys.stdin.buffer.readline()):
+            return
+        say(trained.reply(line.decode("utf-8-sig", "replace").strip(), request))
+
+
+def neighbors(
+    run: Run,
+    node: Annotated[str, typer.Argument(metavar="ID")],
+    top: Annotated[int, typer.Option(min=1, help="How many to list.")] = 10,
+) -> None:
+    """List the nodes whose vectors are nearest to one node's."""
+    from trainshed.api import neighbors as search  # Arrow is slow to import
+
+    for other, score in search.neighbors(RunFolder.open(run), node, top):
+        say(f"{other}\t{score:.4f}")

@@ -1,0 +1,1 @@
+"""DeepWalk and node2vec: skip-gram on random walks."""

@@ -1,0 +1,47 @@
+from typing import Literal
+
+from trainshed.contract import Example, JobSpec, Trial, option
+from trainshed.contract.graph_options import GraphFormat, GraphOptions
+
+
+class DeepwalkOptions(GraphOptions):
+    format: GraphFormat | Literal["walks"] = option(  # type: ignore[assignment]
+        "auto", "The layout of the graph's file. walks is a ready corpus, a walk on each line."
+    )
+    walks: int = option(40, "Walks from each node in an epoch.", ge=1)
+    walk_length: int = option(40, "Nodes in a walk.", ge=2, le=1000)
+    window: int = option(10, "How far apart a pair's nodes may be.", ge=1)
+    negatives: int = option(5, "How many negatives each pair counts.", ge=1)
+    shared_negatives: int = option(24, "Negatives drawn for a walk; its pairs share them.", ge=1)
+    noise_exponent: float = option(0.75, "Negatives go by degree to this power.", ge=0, le=4)
+    p: float = option(1, "node2vec: a step back weighs 1/p.", ge=1e-6, le=1e6)
+    q: float = option(1, "node2vec: a step further out weighs 1/q.", ge=1e-6, le=1e6)
+
+
+_SMALL = {"walks": 2, "walk_length": 20, "window": 5, "batch_size": 14, "epochs": 1.5, "lr": 0.1}
+
+SPEC = JobSpec(
+    name="deepwalk",
+    summary="Node vectors from random walks: DeepWalk, and node2vec with --p and --q.",
+    job_class="trainshed.jobs.deepwalk.job:Deepwalk",
+    options=DeepwalkOptions,
+    defaults={
+        "optimizer": "sgd",
+        "lr": 0.025,
+        "schedule": "linear",
+        "lr_floor": 0.004,
+        "batch_size": 16,
+        "log_every": "1024",
+    },
+    presets={
+        "paper": {"walks": 80, "walk_length": 40},
+        "node2vec": {"walks": 10, "walk_length": 80},
+    },
+    example=Example("trainshed.data.examples:digit_graph"),
+    scored_input="labels",
+    trials=(
+        Trial("uniform", _SMALL, "micro_f1", 0.5),
+        Trial("node2vec", _SMALL | {"p": 0.5, "q": 2}, "micro_f1", 0.5),
+        Trial("adam", _SMALL | {"optimizer": "adam", "lr": 0.01, "clip": 100}, "micro_f1", 0.5),
+    ),
+)

@@ -1,0 +1,1 @@
+"""A GPT language model, trained on text."""

@@ -1,0 +1,12 @@
+from harness import Case
+
+CASES = [
+    Case(
+        "gpt-lm",
+        "Tiny Shakespeare, `--preset tiny`",
+        ["--data={data}/tinyshakespeare/input.txt", "--preset=tiny"],
+        ["val_loss"],
+        target="at most 1.90",
+        published="1.900 (PyTorch, same size and length)",
+    ),
+]

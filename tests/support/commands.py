@@ -1,0 +1,77 @@
+"""Runs trainshed as users do, in a process of its own, and reads what it leaves."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+COMMAND = [sys.executable, "-m", "trainshed"]
+
+
+def flags(options):
+    words = []
+    for name, value in options.items():
+        flag = name.strip("_").replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            words += [
+                f"--{flag}={item}" for item in (value if isinstance(value, list) else [value])
+            ]
+    return words
+
+
+def trainshed(*arguments, code=0, trip=None, env=None, stdin=None, **options):
+    """`trip` is (signal name, "log" or "disk", moment); see tripwire.py."""
+    tripwire = [sys.executable, Path(__file__).with_name("tripwire.py"), *(trip or ())]
+    command = [*(tripwire if trip else COMMAND), *arguments, *flags(options)]
+    done = subprocess.run(
+        list(map(str, command)),
+        capture_output=True,
+        text=True,
+        input=stdin or "",
+        env=os.environ | (env or {}),
+        timeout=900,
+    )
+    assert done.returncode in (code if isinstance(code, tuple) else [code]), done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def at_step(signal_name, step):
+    """The run must log that step."""
+    return signal_name, "log", rf"^step {step}/"
+
+
+def result(run):
+    return json.loads((run / "result.json").read_text())
+
+
+def manifest(run):
+    return json.loads((run / "manifest.json").read_text())
+
+
+def json_lines(path):
+    text = path.read_text() if path.exists() else ""
+    return [json.loads(line) for line in text.split("\n")[:-1]]
+
+
+def logged(run, kind="train"):
+    return [entry for entry in json_lines(run / "metrics.jsonl") if entry["kind"] == kind]
+
+
+def contents(folder):
+    found = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return {str(p.relative_to(folder)): hashlib.sha256(p.read_bytes()).hexdigest() for p in found}
+
+
+def wait_until(condition, what, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return value

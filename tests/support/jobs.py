@@ -1,0 +1,26 @@
+"""Builds a job inside the test's own process, to check its functions against plain NumPy."""
+
+from pathlib import Path
+
+from trainshed.api.inputs import with_example_files
+from trainshed.contract import Workspace
+from trainshed.engine.hooks import Hooks
+from trainshed.engine.model import PlacedModel
+from trainshed.engine.weights import Weights
+from trainshed.jobs import find_job
+
+
+def build_job(name, folder: Path, **given):
+    spec = find_job(name)
+    given = {"data": "example", "shards": 1, "threads": 2} | given
+    options = with_example_files(spec, spec.resolve(given), folder)
+    (folder / "assets").mkdir(parents=True, exist_ok=True)
+    undecided = frozenset(spec.options.model_fields.keys() - given.keys())
+    return spec.build(options, Workspace(folder / "assets", folder, undecided))
+
+
+def initialised(job, placement):
+    """The job's weights, and the Model that it evaluates and exports with."""
+    weights = Weights(job, placement)
+    weights.initialise(job.options.seed)
+    return weights, PlacedModel(weights, Hooks())

@@ -1,0 +1,19 @@
+"""Every registered job's trials, as pytest parameters."""
+
+import pytest
+
+from trainshed.jobs import all_jobs
+
+
+def trials(is_quick):
+    """Those for which `is_quick(spec, position)` is false run only under `scripts/test --all`."""
+    return [
+        pytest.param(
+            spec,
+            trial,
+            id=f"{spec.name}/{trial.name}",
+            marks=[] if is_quick(spec, position) else [pytest.mark.thorough],
+        )
+        for spec in all_jobs()
+        for position, trial in enumerate(spec.trials)
+    ]

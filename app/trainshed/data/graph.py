@@ -22,6 +22,7 @@ class Graph:
     neighbors: Array  # int32
     weights: Array | None  # float32; None if all edges weigh the same
     directed: bool
+    root_weights: Array | None = None  # how often to start from each node, if the file says
 
     @classmethod
     def from_edges(

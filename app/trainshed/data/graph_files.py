@@ -1,7 +1,7 @@
 """The graph reader of every graph job: edge lists, adjacency lists and matrices."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,16 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from trainshed.contract import Array
+from trainshed.contract.graph_options import GraphOptions, type_numbers
+from trainshed.contract.options import flag
+from trainshed.data.euler import read_euler
+from trainshed.data.euler_meta import is_euler
 from trainshed.data.fields import Fields, read_fields
 from trainshed.data.graph import Graph
 from trainshed.data.matrix_files import matrix_format, read_matrix
 from trainshed.data.node_ids import number_ids
-from trainshed.data.text_files import expand
-from trainshed.errors import InputError
+from trainshed.data.text_files import expand, one_file
+from trainshed.errors import InputError, UsageError
 
 log = logging.getLogger(__name__)
 _SOURCE = ("source", "src", "from", "sourceid", "fromnodeid", "node1", "id1")
@@ -39,8 +43,45 @@ class EdgeList:
     other_nodes: Any = field(default_factory=lambda: pa.array([], pa.large_string()))
 
 
+def load_graph(options: GraphOptions) -> Graph:
+    """The graph that a job's options describe."""
+    o, paths = options, _files(options.data)
+    if _in_euler_format(paths, o.format):
+        meta = one_file(o.meta) if o.meta else None
+        return _from_euler(paths, meta, type_numbers(o.node_types), type_numbers(o.edge_types))
+    for name in ("meta", "node_types", "edge_types"):
+        if getattr(o, name):
+            raise UsageError(f"{flag(name)} is for Euler's JSON graph, and {paths[0]} is not one.")
+    return read_graph(o.data, o.format, o.directed)
+
+
+def _files(patterns: list[str]) -> list[Path]:
+    return [path for pattern in patterns for path in expand(pattern)]
+
+
+def _in_euler_format(paths: list[Path], layout: str) -> bool:
+    return layout == "euler" or (layout == "auto" and is_euler(paths[0]))
+
+
+def _from_euler(
+    paths: list[Path], meta: Path | None, node_types: list[int] | None, edge_types: list[int] | None
+) -> Graph:
+    euler = read_euler(paths, meta)
+    graph, roots = euler.graph(edge_types), euler.root_weights(node_types)
+    if not graph.degrees[roots > 0].any():
+        raise InputError(euler.path, "no root has an edge", "Check --node-types and --edge-types")
+    log.info(
+        "Read %s as an Euler graph: %s nodes, %s of them roots; %s %s edges.",
+        *(euler.path, f"{graph.nodes:,}", f"{np.count_nonzero(roots):,}", f"{graph.edges:,}"),
+        "directed" if graph.directed else "undirected",
+    )
+    return replace(graph, root_weights=roots)
+
+
 def read_graph(patterns: list[str], layout: str = "auto", directed: bool = False) -> Graph:
-    paths = [path for pattern in patterns for path in expand(pattern)]
+    paths = _files(patterns)
+    if _in_euler_format(paths, layout):
+        return _from_euler(paths, None, None, None)
     parts = [read_edges(path, layout) for path in paths]
     ids, rows = number_ids(*(ids for p in parts for ids in (p.sources, p.targets, p.other_nodes)))
     sources, targets, weights = np.concatenate(rows[0::3]), np.concatenate(rows[1::3]), None

@@ -1,15 +1,117 @@
-"""What the graph jobs do alike with their vectors: score them against labels, and show some."""
+"""What every job that embeds nodes does alike: read the graph, hold out edges, score, export."""
 
+import logging
 from collections.abc import Iterable
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
-from trainshed.contract import Array, Baseline
+from trainshed.contract import Array, Baseline, Workspace
+from trainshed.contract.graph_options import GraphOptions
+from trainshed.data.graph import Graph
+from trainshed.data.graph_files import load_graph
 from trainshed.data.labels import Labels, read_labels
+from trainshed.data.link_split import hold_out_edges, sample_non_edges
+from trainshed.data.node_ids import load_ids, save_ids
 from trainshed.data.text_files import one_file
+from trainshed.formats.vectors import IDS_FILE, write_vectors
+from trainshed.scoring.links import dot_products, link_auc, link_baseline
 from trainshed.scoring.neighbors import nearest
 from trainshed.scoring.probe import majority_baselines, probe
+
+log = logging.getLogger(__name__)
+
+
+class NodeVectors:
+    """A job trains on `graph`, and passes its vectors here as `slices`: every node's, in order.
+
+    A job with other inputs overrides the `read_` methods. Nothing is read before it is needed.
+    Links are scored by cosine or, for a model that was trained on them, by dot product.
+    """
+
+    def __init__(self, options: GraphOptions, workspace: Workspace, *, cosine: bool = True):
+        self.options, self._cosine = options, cosine
+        self.ids = load_ids(workspace.asset(IDS_FILE, lambda path: save_ids(path, self.read_ids())))
+
+    def read_graph(self) -> Graph:
+        return load_graph(self.options)
+
+    def read_ids(self) -> list[str]:
+        return self.whole_graph.ids
+
+    def read_labels(self) -> Labels | None:
+        path = self.options.labels
+        return read_labels(one_file(path), self.ids) if path else None
+
+    def non_edges_like(self, edges: Array) -> Array:
+        return sample_non_edges(self.whole_graph, len(edges), self.options.seed, "non-edges")
+
+    @cached_property
+    def whole_graph(self) -> Graph:
+        return self.read_graph()
+
+    @cached_property
+    def labels(self) -> Labels | None:
+        return self.read_labels()
+
+    @property
+    def graph(self) -> Graph:
+        """Without the edges that are held out."""
+        return self._split[0]
+
+    @cached_property
+    def links(self) -> tuple[Array, Array] | None:
+        """The edges that are held out, and as many pairs with no edge."""
+        if not self.options.hold_out:
+            return None
+        return self._split[1], self.non_edges_like(self._split[1])
+
+    @cached_property
+    def _split(self) -> tuple[Graph, Array]:
+        graph, held = hold_out_edges(self.whole_graph, self.options.hold_out, self.options.seed)
+        if len(held):
+            log.info("Held out %s linked pairs, to score link_auc.", f"{len(held):,}")
+        return graph, held
+
+    def check(self) -> None:
+        """For `epoch_size`: a bad file should stop a run at its start, not at its end."""
+        _ = self.labels, self.links
+
+    def report_untrained(self, is_trained: Array) -> None:
+        if count := int((~is_trained).sum()):
+            log.warning(
+                "%s nodes, such as %r, are never trained on, so their vectors stay random.",
+                *(f"{count:,}", self.ids[is_trained.argmin()]),
+            )
+
+    def scores(self, slices: Iterable[Array]) -> dict[str, float]:
+        wanted = [*(self.links or ()), *([self.labels.nodes] if self.labels else ())]
+        if not wanted:
+            return {}
+        rows = np.unique(np.concatenate([part.ravel() for part in wanted]))
+        vectors, scores = pick_rows(slices, rows), {}
+        if self.labels:
+            scores |= probe(vectors[np.searchsorted(rows, self.labels.nodes)], self.labels.members)
+        if self.links:
+            vectors = unit_length(vectors) if self._cosine else vectors
+            edges, non_edges = (dot_products(vectors, rows.searchsorted(p)) for p in self.links)
+            scores["link_auc"] = link_auc(edges, non_edges)
+        return scores
+
+    def baselines(self) -> dict[str, Baseline]:
+        found = majority_baselines(self.labels.members) if self.labels else {}
+        return found | ({"link_auc": link_baseline(self.graph, *self.links)} if self.links else {})
+
+    def export(self, slices: Iterable[Array], folder: Path) -> None:
+        write_vectors(folder, self.ids, slices)
+
+    def showcase(self, slices: Iterable[Array]) -> str:
+        return show_neighbors(self.ids, slices)
+
+
+def unit_length(vectors: Array) -> Array:
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30))
 
 
 class LabelProbe:

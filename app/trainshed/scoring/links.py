@@ -1,0 +1,48 @@
+"""How well scores tell held-out edges from pairs with no edge."""
+
+import numpy as np
+import scipy.sparse
+
+from trainshed.contract import Array, Baseline
+from trainshed.data.graph import Graph
+
+_PAIRS_AT_ONCE = 4096
+
+
+def link_auc(positive_scores: Array, negative_scores: Array) -> float:
+    """The chance that an edge scores above a non-edge. A tie counts half."""
+    negatives = np.sort(negative_scores)
+    below = np.searchsorted(negatives, positive_scores, "left")
+    not_above = np.searchsorted(negatives, positive_scores, "right")
+    return float((below + not_above).mean() / (2 * len(negatives)))
+
+
+def dot_products(vectors: Array, pairs: Array) -> Array:
+    products = [(vectors[one] * vectors[other]).sum(axis=1) for one, other in _in_pieces(pairs)]
+    return np.concatenate(products)
+
+
+def adamic_adar(graph: Graph, pairs: Array) -> Array:
+    """Over each pair's common neighbours, the sum of 1 / log degree. Direction is ignored."""
+    matrix = graph.matrix()
+    linked = scipy.sparse.csr_array((matrix + matrix.T) > 0, dtype=np.float32)
+    worth = 1 / np.log(np.maximum(2, np.diff(linked.indptr)))
+    return np.concatenate([(linked[a] * linked[b]) @ worth for a, b in _in_pieces(pairs)])
+
+
+def degree_product(graph: Graph, pairs: Array) -> Array:
+    return np.asarray(graph.degrees[pairs[:, 0]] * graph.in_weights[pairs[:, 1]])
+
+
+def link_baseline(graph: Graph, edges: Array, non_edges: Array) -> Baseline:
+    """The better of two counting rules on the training graph. Neither suits every graph."""
+    rules = {"Adamic-Adar": adamic_adar, "degree product": degree_product}
+    found = [
+        Baseline(name, link_auc(rule(graph, edges), rule(graph, non_edges)))
+        for name, rule in rules.items()
+    ]
+    return max(found, key=lambda baseline: baseline.value)
+
+
+def _in_pieces(pairs: Array) -> list[Array]:
+    return [pairs[n : n + _PAIRS_AT_ONCE].T for n in range(0, len(pairs), _PAIRS_AT_ONCE)]

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from trainshed.contract import Array
-from trainshed.data.fields import read_fields
+from trainshed.data.fields import Fields, read_fields
 from trainshed.data.matrix_files import matrix_format, read_matrix
 from trainshed.data.node_ids import find_rows, number_ids
 from trainshed.errors import InputError
@@ -34,11 +34,8 @@ class Labels:
 
 def read_labels(path: Path, ids: list[str]) -> Labels:
     named, labels = _from_matrix(path) if matrix_format(path) else _from_text(path)
-    rows = find_rows(ids, named)
+    rows = rows_of(path, named, ids)
     known = rows >= 0
-    if not known.any():
-        problem = f"none of its nodes, such as {named[:1].to_pylist()}, is in the graph"
-        raise InputError(path, problem, f"Start each line with an id like {ids[0]!r}")
     classes, [columns] = number_ids(labels.filter(known))
     if len(classes) < 2:
         raise InputError(path, f"every node is of class {classes[0]!r}", "Give two classes or more")
@@ -46,11 +43,38 @@ def read_labels(path: Path, ids: list[str]) -> Labels:
     members = np.zeros((len(nodes), len(classes)), bool)
     members[places, columns] = True
     log.info("Read %s: %s labelled nodes, %d classes.", path, f"{len(nodes):,}", len(classes))
-    if not known.all():
-        unknown = pc.unique(named.filter(~known))
+    return Labels(nodes, classes, members)
+
+
+def rows_of(path: Path, named: Any, ids: list[str], hint: str = "") -> Array:
+    """The graph's row for each node that a file names. Unknown ones are reported, and get -1."""
+    rows = find_rows(ids, named)
+    if (rows < 0).all():
+        problem = f"none of its nodes, such as {named[:1].to_pylist()}, is in the graph"
+        raise InputError(path, problem, f"{hint}Start each line with an id like {ids[0]!r}")
+    if len(unknown := pc.unique(named.filter(rows < 0))):
         example = unknown[0].as_py()
         log.warning("%s: %d nodes, such as %r, are not in the graph.", path, len(unknown), example)
-    return Labels(nodes, classes, members)
+    return rows
+
+
+def is_number(text: str) -> bool:
+    try:
+        float(text.replace(",", "."))
+    except ValueError:
+        return False
+    return True
+
+
+def is_linqs(fields: Fields) -> bool:
+    """Whether each line is an id, features and a class, as in LINQS's `.content` files."""
+    if ".content" in fields.path.suffixes:
+        return True
+    sample = [fields.row(number) for number in range(min(len(fields), 20))]
+    return all(
+        len(row) == len(sample[0]) > 3 and all(map(is_number, row[1:-1])) and not is_number(row[-1])
+        for row in sample
+    )
 
 
 def _from_text(path: Path) -> tuple[Any, Any]:
@@ -59,6 +83,9 @@ def _from_text(path: Path) -> tuple[Any, Any]:
     if node is not None and label is not None and fields.counts.max() <= len(fields.header):
         return fields.column(node, "node"), fields.column(label, "label")
     fields.column(1, "label")
+    if is_linqs(fields):
+        width = int(np.bincount(fields.counts).argmax())
+        return fields.column(0, "node"), fields.column(width - 1, "class")
     return fields.first_and_rest("node")
 
 

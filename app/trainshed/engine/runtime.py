@@ -38,6 +38,7 @@ def load(compile_cache: Path | None = None) -> Any:
             _add_flags("XLA_FLAGS", f"--xla_gpu_cuda_data_dir={nvcc}")
         if compile_cache:
             _add_flags("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory='{compile_cache}'")
+        _keep_freed_memory()
         _import_without_keras()
     tf = importlib.import_module("tensorflow")
     tf.get_logger().setLevel(logging.ERROR)
@@ -114,6 +115,15 @@ def _add_flags(variable: str, *flags: str) -> None:
     theirs = os.environ.get(variable, "")
     missing = [flag for flag in flags if flag.partition("=")[0] not in theirs]
     os.environ[variable] = " ".join([*missing, theirs]).strip()
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each step's buffers back to the kernel, and fault them in again."""
+    trim_threshold, top_pad, mmap_max, arena_max = -1, -2, -4, -8
+    settings = {trim_threshold: 2**31 - 1, top_pad: 16 << 20, mmap_max: 0, arena_max: 1}
+    with suppress(OSError):  # another C library
+        for setting, value in settings.items():
+            ctypes.CDLL("libc.so.6").mallopt(setting, value)
 
 
 def _import_without_keras() -> None:

@@ -53,7 +53,7 @@ SPEC = JobSpec(
         "clip": 1,
         "lr": 0.002,
         "schedule": "cosine",
-        "warmup": 0.1,
+        "warmup": 200,
         "lr_floor": 0.1,
         "select_every": "1epochs",
     },

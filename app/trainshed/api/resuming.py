@@ -15,7 +15,7 @@ from trainshed.runs.folder import RunFolder, mismatches
 from trainshed.runs.records import Restart
 
 log = logging.getLogger(__name__)
-_AUTOMATIC = ("shards", "threads")  # 0 means "as at the first start"
+_AUTOMATIC = ("shards", "threads", "batch_size")  # 0 means "as at the first start"
 
 
 def recorded_options(spec: JobSpec, run: RunFolder) -> Options:

@@ -67,8 +67,11 @@ class StartsFromWeights(Protocol):
 
 @runtime_checkable
 class AdaptsRate(Protocol):
-    def rate_scale(self, epochs_done: int, scale: float, means: Mapping[str, float]) -> float:
-        """The next epoch's multiple of the rate, from the last one and each term's epoch mean."""
+    def rate_scale(self, progress: float, scale: float, means: Mapping[str, float]) -> float:
+        """The next epoch's multiple of the rate, from the last one and each term's epoch mean.
+
+        `progress` is the share of the run that is done.
+        """
 
 
 @runtime_checkable

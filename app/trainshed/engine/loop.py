@@ -165,8 +165,10 @@ class Training:
         state.epoch_means = {name: _mean(*sums) for name, sums in state.epoch_sums.items()}
         state.epoch_sums = {}
         if span is self.timeline.main and isinstance(self.job, AdaptsRate):
-            epochs = (state.step - span.start) // span.epoch
-            state.rate_scale = self.job.rate_scale(epochs, state.rate_scale, state.epoch_means)
+            # A change recorded at this step came after it, and must do so again in a resume.
+            length = self.timeline.end(span, state.step - 1) - span.start
+            progress = (state.step - span.start) / length
+            state.rate_scale = self.job.rate_scale(progress, state.rate_scale, state.epoch_means)
 
     def _select(self, span: Span) -> None:
         due = span is self.timeline.main and span.is_due(self.state.step, self.options.select_every)

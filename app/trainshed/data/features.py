@@ -22,11 +22,13 @@ Features: TypeAlias = Any  # float32 [nodes, width]: a SciPy CSR array, or a Num
 _SPARSE_BELOW = 0.1
 
 
-def read_features(path: Path, ids: list[str], width: int | None = None) -> Features:
+def read_features(
+    path: Path, ids: list[str], width: int | None = None, *, partial: bool = False
+) -> Features:
     """A row for each of `ids`: zeros where the file has none.
 
     The result is sparse if the file is, or if under a tenth of it is not zero. `width` is that of
-    a trained model, which the file must fit.
+    a trained model, which the file must fit. A `partial` file is not expected to hold every node.
     """
     named = None
     if matrix_format(path):
@@ -45,7 +47,7 @@ def read_features(path: Path, ids: list[str], width: int | None = None) -> Featu
     log.info(
         "Read %s: %s rows of %d %s features.", path, f"{matrix.shape[0]:,}", matrix.shape[1], kind
     )
-    return _in_order_of(ids, named, matrix, path)
+    return _in_order_of(ids, named, matrix, path, partial)
 
 
 def _as_float32(path: Path, matrix: Any) -> Features:
@@ -55,13 +57,15 @@ def _as_float32(path: Path, matrix: Any) -> Features:
     return matrix.astype(np.float32)
 
 
-def _in_order_of(ids: list[str], named: Any, matrix: Features, path: Path) -> Features:
+def _in_order_of(
+    ids: list[str], named: Any, matrix: Features, path: Path, partial: bool
+) -> Features:
     hint = "" if named is not None else "With no ids, row i belongs to the node named i. "
     if named is None:
         named = pa.array(np.arange(matrix.shape[0])).cast(pa.large_string())
     rows = rows_of(path, named, ids, hint)
     known = np.flatnonzero(rows >= 0)
-    if (missing := np.setdiff1d(np.arange(len(ids)), rows)).size:
+    if not partial and (missing := np.setdiff1d(np.arange(len(ids)), rows)).size:
         told = "%s: %d nodes of the graph, such as %r, have no row; their features are 0."
         log.warning(told, path, missing.size, ids[missing[0]])
     picks = (np.ones(known.size, np.float32), (rows[known], known))

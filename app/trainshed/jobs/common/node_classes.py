@@ -43,9 +43,12 @@ class NodeClasses:
             record |= {"train": drawn.train.tolist(), "val": drawn.val.tolist()}
         path.write_text(json.dumps(record, ensure_ascii=False), "utf-8")
 
+    def read_labels(self) -> Labels:
+        return read_labels(one_file(self._labels_path), self._ids)
+
     @cached_property
     def _labels(self) -> Labels:
-        return read_labels(one_file(self._labels_path), self._ids)
+        return self.read_labels()
 
     @cached_property
     def _members(self) -> Array:

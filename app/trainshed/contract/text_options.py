@@ -12,6 +12,17 @@ class TextOptions(Options):
 
 
 class TransformerOptions(TextOptions):
+    init: str | None = option(
+        None, "Weights to start from: a run, a Hugging Face name, a folder or a joblib list."
+    )
+    n_transfer: int | None = option(
+        None,
+        "Blocks to take from init; 0 is the embeddings alone, -1 nothing. Default: all.",
+        ge=-1,
+    )
+    trust_pickle: bool = option(False, "Let init be a joblib list, which can run code.", Role.PLACE)
+    tokenizer: str = option("char", "char, word or bpe to train one; or the path of one to load.")
+    vocab_size: int = option(8000, "Most tokens in a trained word or bpe vocabulary.", ge=3)
     layers: int = option(4, "Transformer blocks.", ge=1)
     heads: int = option(4, "Attention heads.", ge=1)
     width: int = option(128, "Size of the hidden state.", ge=1)
@@ -24,4 +35,10 @@ class TransformerOptions(TextOptions):
     def _heads_divide_width(self) -> Self:
         if self.width % self.heads:
             raise ValueError(f"--width {self.width} must be a multiple of --heads {self.heads}")
+        return self
+
+    @model_validator(mode="after")
+    def _transfer_needs_weights(self) -> Self:
+        if (self.n_transfer or 0) > 0 and not self.init:
+            raise ValueError("--n-transfer needs --init")
         return self

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import tokenizers
-from tokenizers import Regex, decoders, models, pre_tokenizers, trainers
+from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, trainers
 
 from trainshed.contract import Array
 from trainshed.data.text_files import read_lines, read_text
@@ -19,6 +19,21 @@ KINDS = ("char", "word", "bpe")
 UNKNOWN = "<unk>"
 FILE = "tokenizer.json"
 _BPE_SAMPLE_CHUNKS = 32  # of about a million characters; the trainer holds its words in memory
+_VOCABULARIES = {"merges.txt": "vocab.json", "vocab_40000.bpe": "encoder_bpe_40000.json"}
+_GPT1_SPELLING = {
+    "[\u2013\u2014\u2015]": "-",
+    "\u2026": "...",
+    "[\u00b4\u2018\u2019]": "'",
+    "[\u201c\u201d]": '"',
+    r"\s*\n\s*": "\n",
+}
+_GPT1_WORD = r"\w+?(?=n't\b)|n't\b|'(?:[smd]|re|ve|ll)\b|\d+(?:\.\d+)+|\w+|\n|(\S)\1*"
+
+
+def find(folder: Path) -> Path | None:
+    """The file in a folder that holds its tokenizer."""
+    names = (FILE, f"export/{FILE}", f"assets/{FILE}", *_VOCABULARIES, "vocab.txt")
+    return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
 class Tokenizer:
@@ -67,15 +82,18 @@ class Tokenizer:
 
     @classmethod
     def load(cls, path: Path) -> "Tokenizer":
-        """A tokenizer.json, a token on each line, or a folder with one of those or GPT-2's."""
+        """A tokenizer.json, a token on each line, BPE merges, or a folder with one of those."""
         if path.is_dir():
-            names = (FILE, f"export/{FILE}", f"assets/{FILE}", "merges.txt", "vocab.txt")
-            path = next((path / name for name in names if (path / name).is_file()), path / FILE)
+            path = find(path) or path / FILE
         text = read_text(path)
+        ids = (
+            read_text(path.with_name(_VOCABULARIES[path.name]))
+            if path.name in _VOCABULARIES
+            else ""
+        )
         try:
-            if path.name == "merges.txt":
-                model = models.BPE.from_file(str(path.with_name("vocab.json")), str(path))
-                return cls(_byte_level(model))
+            if ids:
+                return cls(_of_merges(json.loads(ids), text))
             if path.suffix == ".json" or text.lstrip().startswith('{\n  "version"'):
                 return cls(tokenizers.Tokenizer.from_str(text))
         except Exception as error:  # the library raises nothing narrower
@@ -143,4 +161,19 @@ def _byte_level(model: models.BPE) -> tokenizers.Tokenizer:
     inner = tokenizers.Tokenizer(model)
     inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     inner.decoder = decoders.ByteLevel()
+    return inner
+
+
+def _of_merges(vocabulary: dict[str, int], text: str) -> tokenizers.Tokenizer:
+    """GPT-2's BPE of bytes, or GPT-1's of lower-case words, which are cut much as spaCy does."""
+    lines = (line for line in text.split("\n") if line and not line.startswith("#version"))
+    merges = [tuple(line.split(" ")) for line in lines]
+    if not any(token.endswith("</w>") for token in vocabulary):
+        return _byte_level(models.BPE(vocabulary, merges))
+    model = models.BPE(vocabulary, merges, unk_token=UNKNOWN, end_of_word_suffix="</w>")
+    inner = tokenizers.Tokenizer(model)
+    respell = [normalizers.Replace(Regex(old), new) for old, new in _GPT1_SPELLING.items()]
+    inner.normalizer = normalizers.Sequence([normalizers.NFC(), *respell, normalizers.Lowercase()])
+    inner.pre_tokenizer = pre_tokenizers.Split(Regex(_GPT1_WORD), "removed", invert=True)
+    inner.decoder = decoders.BPEDecoder("</w>")
     return inner

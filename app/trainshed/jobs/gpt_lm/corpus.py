@@ -3,73 +3,83 @@
 import logging
 from collections.abc import Iterator
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from trainshed import files
 from trainshed.contract import Array, Workspace
-from trainshed.data import tokenizer as tokenizers
-from trainshed.data.sequences import Sequences, sentence_tokens, stream_tokens
+from trainshed.data.sequences import sentence_tokens
 from trainshed.data.text_stream import TextStream
 from trainshed.data.token_cache import cached_tokens
 from trainshed.data.tokenizer import Tokenizer
-from trainshed.errors import InputError, UsageError, suggestion
+from trainshed.errors import InputError
 from trainshed.formats.tfrecords import is_tfrecord, read_sequences
+from trainshed.jobs.common.pretrained import Pretrained
+from trainshed.jobs.common.text_corpus import TextCorpus
 from trainshed.jobs.gpt_lm.options import GptLmOptions
 
 log = logging.getLogger(__name__)
 
 
-class Corpus:
-    def __init__(self, options: GptLmOptions, workspace: Workspace):
-        self.options, self._cache = options, workspace.cache
-        if workspace.undecided and is_tfrecord(self._source.paths[0]):
-            self.options = options.replace(lines=True)
-        self.tokenizer = Tokenizer.load(workspace.asset(tokenizers.FILE, self._make_tokenizer))
+class Corpus(TextCorpus):
+    def __init__(self, pretrained: Pretrained[GptLmOptions], workspace: Workspace):
+        self.options, self._pretrained = pretrained.options, pretrained
+        if "lines" in workspace.undecided and is_tfrecord(
+            TextStream.of(self.options.data).paths[0]
+        ):
+            self.options = self.options.replace(lines=True)
         # Sentences lie between two more tokens, which follow the vocabulary as in GPT-1.
-        self.start = self.tokenizer.size if self.options.lines else None
-        self.vocabulary = self.tokenizer.size + 2 * self.options.lines
+        self.specials = ("start", "classify") if self.options.lines else ()
+        super().__init__(self.options, workspace, self.options.context)
+
+    @property
+    def start(self) -> int | None:
+        return self.tokenizer.size if self.options.lines else None
+
+    @property
+    def vocabulary(self) -> int:
+        return self.tokenizer.size + len(self.specials)
 
     @cached_property
-    def train(self) -> Sequences:
-        tokens = self._tokens(self._texts[0])
-        if self._cuts_records:
-            tokens = tokens[: self._last_tenth(tokens)]
-        if len(tokens) <= (2 if self.options.lines else self.options.context):
-            problem = f"{len(tokens)} tokens to train on are fewer than one window"
-            raise InputError(self._source.name, problem, "Give more text, or a smaller --context")
-        sequences = Sequences(tokens, self.options.context, self.start)
-        log.info(
-            "Read %s: %s tokens to train on and %s to validate on; %s in the vocabulary.",
-            self._source.name,
-            *(f"{count:,}" for count in (len(tokens), len(self.valid.tokens), self.vocabulary)),
-        )
-        return sequences
-
-    @cached_property
-    def valid(self) -> Sequences:
-        text = TextStream.of([self.options.valid]) if self.options.valid else self._texts[1]
-        tokens = self._tokens(text)
-        if self._cuts_records:
-            tokens = tokens[self._last_tenth(tokens) :]
-        if len(tokens) < 2:
-            raise InputError(text.name, "too little text to validate on", "Give more, or --valid")
-        return Sequences(tokens, self.options.context, self.start)
-
-    @cached_property
-    def _source(self) -> TextStream:
-        return TextStream.of(self.options.data)
-
-    @cached_property
-    def _texts(self) -> tuple[TextStream, TextStream]:
+    def texts(self) -> tuple[TextStream, TextStream]:
         if self.options.valid or self._cuts_records:
-            return self._source, self._source
-        return self._source.hold_out_last_tenth(whole_lines=self.options.lines)
+            return self.source, self.source
+        return self.source.hold_out_last_tenth(whole_lines=self.options.lines)
+
+    def make_tokenizer(self) -> Tokenizer:
+        return self._pretrained.tokenizer(self._train_tokenizer)
+
+    def _train_tokenizer(self) -> Tokenizer:
+        if not is_tfrecord(self.source.paths[0]):
+            return Tokenizer.train(self.options.tokenizer, self.texts[0], self.options.vocab_size)
+        log.info("The records hold ids, not text. --tokenizer VOCABULARY gives them names.")
+        valid = self.valid_text.paths if self.options.valid else ()
+        shards = [*self.source.paths, *filter(is_tfrecord, valid)]
+        largest = max(int(ids.max()) for ids in read_sequences(shards))
+        return Tokenizer.of_words([str(number) for number in range(largest + 1)])
+
+    def tokens(self, text: TextStream) -> Array:
+        longest = self.context - 2
+        if is_tfrecord(text.paths[0]):
+            if not self.options.lines:
+                raise InputError(text.name, "TFRecords hold sentences", "Train with --lines")
+            identity = files.digest("records", text.identity(), self.vocabulary, longest)
+            return cached_tokens(self.cache, identity, self.vocabulary, lambda: self._records(text))
+        if self.options.lines:
+            return sentence_tokens(text, self.tokenizer, self.cache, longest)
+        return super().tokens(text)
+
+    def train_tokens(self) -> Array:
+        tokens = super().train_tokens()
+        return tokens[: self._last_tenth(tokens)] if self._cuts_records else tokens
+
+    def valid_tokens(self) -> Array:
+        tokens = super().valid_tokens()
+        return tokens[self._last_tenth(tokens) :] if self._cuts_records else tokens
 
     @property
     def _cuts_records(self) -> bool:
-        return not self.options.valid and is_tfrecord(self._source.paths[0])
+        return not self.options.valid and is_tfrecord(self.source.paths[0])
 
     def _last_tenth(self, tokens: Array) -> int:
         """Where the record begins that the last tenth of the tokens starts in."""
@@ -77,34 +87,6 @@ class Corpus:
         while tokens[cut] != self.start:
             cut -= 1
         return cut
-
-    def _make_tokenizer(self, path: Path) -> None:
-        kind = self.options.tokenizer
-        if kind not in tokenizers.KINDS and not Path(kind).exists():
-            hint = suggestion(kind, tokenizers.KINDS)
-            raise UsageError(
-                f"--tokenizer {kind} is not char, word, bpe or an existing path.{hint}"
-            )
-        if kind not in tokenizers.KINDS:
-            tokenizer = Tokenizer.load(Path(kind))
-        elif is_tfrecord(self._source.paths[0]):
-            log.info("The records hold ids, not text. --tokenizer VOCABULARY gives them names.")
-            largest = max(int(ids.max()) for ids in read_sequences(self._source.paths))
-            tokenizer = Tokenizer.of_words([str(number) for number in range(largest + 1)])
-        else:
-            tokenizer = Tokenizer.train(kind, self._texts[0], self.options.vocab_size)
-        tokenizer.save(path)
-
-    def _tokens(self, text: TextStream) -> Array:
-        longest = self.options.context - 2
-        if is_tfrecord(text.paths[0]) and self.options.lines:
-            identity = files.digest("records", text.identity(), self.vocabulary, longest)
-            return cached_tokens(
-                self._cache, identity, self.vocabulary, lambda: self._records(text)
-            )
-        if self.options.lines:
-            return sentence_tokens(text, self.tokenizer, self._cache, longest)
-        return stream_tokens(text, self.tokenizer, self._cache)
 
     def _records(self, shards: TextStream) -> Iterator[Array]:
         """A record may or may not hold the start and end tokens already."""

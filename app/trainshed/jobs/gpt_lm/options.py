@@ -3,8 +3,6 @@ from trainshed.contract.text_options import TransformerOptions
 
 
 class GptLmOptions(TransformerOptions):
-    tokenizer: str = option("char", "char, word or bpe to train one; or the path of one to load.")
-    vocab_size: int = option(8000, "Most tokens in a trained word or bpe vocabulary.", ge=3)
     lines: bool = option(False, "Each line is a sequence of its own. Default: one stream.")
 
 

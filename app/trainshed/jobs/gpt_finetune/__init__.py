@@ -1,0 +1,1 @@
+"""A GPT, fine-tuned on a labelled table."""

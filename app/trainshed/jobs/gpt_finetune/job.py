@@ -1,0 +1,174 @@
+import logging
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from trainshed.contract import (
+    Array,
+    Baseline,
+    Batch,
+    Model,
+    Param,
+    SampleOptions,
+    Selection,
+    Tensor,
+    Tensors,
+    Term,
+    Terms,
+    Workspace,
+)
+from trainshed.data import tokenizer as tokenizers
+from trainshed.data.epochs import PADDING
+from trainshed.data.randomness import generator
+from trainshed.data.tokenizer import Tokenizer
+from trainshed.errors import InputError
+from trainshed.formats.gpt import SPECIALS
+from trainshed.jobs.common.gpt import Gpt
+from trainshed.jobs.common.pretrained import Pretrained
+from trainshed.jobs.gpt_finetune import predictions
+from trainshed.jobs.gpt_finetune.dataset import Dataset
+from trainshed.jobs.gpt_finetune.network import TaskNetwork
+from trainshed.jobs.gpt_finetune.options import FinetunePredictOptions, GptFinetuneOptions
+from trainshed.jobs.gpt_finetune.rows import Rows, read_tables, unlabelled_rows
+from trainshed.jobs.gpt_finetune.sequences import BucketedEpochs, Encoded
+from trainshed.nn.layers import cross_entropy
+from trainshed.nn.transformer import Transformer
+from trainshed.scoring.classes import class_scores, constant_baselines
+from trainshed.scoring.language import language_scores, unigram_baselines
+
+log = logging.getLogger(__name__)
+_TRAINING_SAMPLE = 1000  # rows, at most
+
+
+class GptFinetune:
+    refreshes_export = False
+
+    def __init__(self, options: GptFinetuneOptions, workspace: Workspace):
+        self._pretrained = Pretrained(options, workspace)
+        self.data = Dataset(self._pretrained.options, workspace)
+        self.options, self.task = self.data.options, self.data.task
+        self.tokenizer = Tokenizer.load(workspace.asset(tokenizers.FILE, self._write_tokenizer))
+        net = Transformer.from_options(self.options, self.tokenizer.size + len(SPECIALS))
+        self.network = TaskNetwork(net, self.task)
+        self._gpt = Gpt(net, self.tokenizer, SPECIALS, self.network.outputs)
+
+    def _write_tokenizer(self, path: Path) -> None:
+        kind, size = self.options.tokenizer, self.options.vocab_size
+        train = lambda: Tokenizer.train(kind, self.data.train.chunks(), size)  # noqa: E731
+        self._pretrained.tokenizer(train).save(path)
+
+    def _encode(self, rows: Rows, name: str) -> Encoded:
+        o = self.options
+        encoded = Encoded(rows, self.task, self.tokenizer, o.context, o.buckets)
+        cut = f", of which {encoded.cut:,} were cut to --context {o.context}" if encoded.cut else ""
+        log.info("%s rows to %s%s.", f"{len(rows):,}", name, cut)
+        return encoded
+
+    @cached_property
+    def train(self) -> Encoded:
+        return self._encode(self.data.train, "train on")
+
+    @cached_property
+    def valid(self) -> Encoded:
+        return self._encode(self.data.valid, "validate on")
+
+    def parameters(self) -> dict[str, Param]:
+        return self.network.parameters()
+
+    def initial_values(self) -> Iterator[tuple[str, Array]]:
+        return self._pretrained.initial_values(self.parameters(), SPECIALS)
+
+    def epoch_size(self) -> int:
+        _ = self.train, self.valid, self.data.class_weights  # a mistake should stop the run now
+        return len(self.train)
+
+    @cached_property
+    def _epochs(self) -> BucketedEpochs:
+        return BucketedEpochs(self.train.widths, self.options)
+
+    def batch(self, step: int, shard: int) -> Batch:
+        batch = self.train.batch(*self._epochs.examples(step, shard))
+        return batch | {"weights": self.data.class_weights[batch["labels"]]}
+
+    def loss(self, params: Tensors, batch: Tensors, key: Tensor) -> Terms:
+        network, terms = self.network, {}
+        hidden = network.hidden(params, batch, key)
+        is_real = tf.cast(batch["lengths"] > 0, tf.float32)
+        if network.outputs:
+            losses = cross_entropy(network.logits(params, batch, hidden, key), batch["labels"])
+            total = tf.reduce_sum(losses * batch["weights"] * is_real[:, 0])
+            terms["task_loss"] = Term(total, tf.reduce_sum(is_real[:, 0]))
+        if scale := self.options.lm_coef if network.outputs else 1.0:
+            targets = tf.cast(tf.maximum(batch["lengths"] - 1, 1), tf.float32)
+            means = network.lm_losses(params, batch, hidden, key) / targets
+            terms["lm_loss"] = Term(tf.reduce_sum(means), tf.reduce_sum(is_real), scale)
+        return terms
+
+    def _forward(self, params: Tensors, batch: Tensors) -> Tensors:
+        network, hidden = self.network, self.network.hidden(params, batch, None)
+        if network.outputs:
+            return {"log_chances": tf.nn.log_softmax(network.logits(params, batch, hidden, None))}
+        losses = tf.reduce_sum(network.lm_losses(params, batch, hidden, None), axis=1)
+        return {"loss": losses, "tokens": tf.reduce_sum(batch["lengths"] - 1, axis=1)}
+
+    def _outputs(self, model: Model, rows: Encoded, numbers: Array | None = None) -> Batch:
+        """For these ascending row numbers, or for all."""
+        plan = list(rows.by_bucket(np.arange(len(rows)) if numbers is None else numbers))
+        outputs = list(model.run(self._forward, (rows.batch(*batch) for batch in plan)))
+        done = np.concatenate([batch_numbers for batch_numbers, _ in plan])
+        order = np.argsort(done)[np.count_nonzero(done == PADDING) :]
+        return {name: np.concatenate([out[name] for out in outputs])[order] for name in outputs[0]}
+
+    def evaluate(self, model: Model) -> dict[str, float]:
+        outputs, labels = self._outputs(model, self.valid), self.valid.labels
+        if self.task.kind == "lm":
+            return language_scores([{name: v.sum(dtype=float) for name, v in outputs.items()}])
+        scores = self._scores("val", labels, outputs)
+        scores["val_loss"] = -outputs["log_chances"][np.arange(len(labels)), labels].mean(
+            dtype=float
+        )
+        try:
+            order = generator(self.options.seed, "sample").permutation(len(self.train))
+        except InputError:  # a run is also scored where its training data is not
+            return scores
+        sample = np.sort(order[:_TRAINING_SAMPLE])
+        outputs = self._outputs(model, self.train, sample)
+        return scores | self._scores("train", self.train.labels[sample], outputs)
+
+    def _scores(self, part: str, labels: Array, outputs: Batch) -> dict[str, float]:
+        scores = class_scores(labels, outputs["log_chances"].argmax(axis=1), self.task.positive)
+        return {f"{part}_{name}": score for name, score in scores.items()}
+
+    def selection(self) -> Selection:
+        metric = self.options.select_by
+        return Selection(f"val_{metric}", higher_is_better=metric != "loss")
+
+    def baselines(self) -> dict[str, Baseline]:
+        if self.task.kind == "lm":
+            size = self.network.net.vocabulary
+            return unigram_baselines(self.train.counts(size), self.valid.counts(size))
+        found = constant_baselines(self.train.labels, self.valid.labels, self.task.positive)
+        return {f"val_{name}": baseline for name, baseline in found.items()}
+
+    def export(self, model: Model, folder: Path) -> None:
+        self._gpt.export(folder)
+        self.task.save(folder / "task.json")
+
+    def conversions(self) -> dict[str, Callable[[Model, Path], None]]:
+        return self._gpt.conversions(
+            "best_params.jl" if self.network.outputs else "model_lm.params"
+        )
+
+    def sample(self, model: Model, request: SampleOptions) -> str:
+        return self._gpt.sample(model, request)
+
+    def predict(self, model: Model, request: FinetunePredictOptions) -> Iterator[str]:
+        flags = {role: getattr(request, role) for role in ("text", "text_pair", "choices")}
+        names = [*flags.values(), *self.task.header]
+        tables = read_tables([request.data], request.header, names, keep_empty=True)
+        parts = [unlabelled_rows(table, self.task, flags) for table in tables]
+        outputs = [self._outputs(model, self._encode(rows, "predict for")) for rows in parts]
+        return predictions.lines(list(self.task.classes), outputs)

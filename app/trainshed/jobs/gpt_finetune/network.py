@@ -1,0 +1,49 @@
+"""GPT with a task's head (Radford et al. 2018, sections 3.2 and 3.3)."""
+
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from trainshed.contract import Param, Tensor, Tensors
+from trainshed.formats.gpt import HEAD
+from trainshed.jobs.gpt_finetune.task import Task
+from trainshed.nn.dropout import dropout
+from trainshed.nn.initializers import normal
+from trainshed.nn.layers import cross_entropy, project
+from trainshed.nn.transformer import Transformer
+
+
+@dataclass(frozen=True)
+class TaskNetwork:
+    net: Transformer
+    task: Task
+
+    @property
+    def outputs(self) -> list[str]:
+        """What the head scores: each class or, for a choice, one option at a time."""
+        return ["score"] if self.task.kind == "choice" else list(self.task.classes)
+
+    def parameters(self) -> dict[str, Param]:
+        head = {HEAD: Param((self.net.width, len(self.outputs)), normal(0.02))}
+        return self.net.parameters() | (head if self.outputs else {})
+
+    def hidden(self, params: Tensors, batch: Tensors, key: Tensor | None) -> Tensor:
+        """[rows, sequences, time, width]. Padding comes last, where nothing attends to it."""
+        tokens = batch["tokens"]
+        hidden = self.net.hidden(params, tf.reshape(tokens, [-1, tokens.shape[-1]]), key)
+        return tf.reshape(hidden, [*tokens.shape, self.net.width])
+
+    def logits(self, params: Tensors, batch: Tensors, hidden: Tensor, key: Tensor | None) -> Tensor:
+        """[rows, classes], read at each sequence's classify token."""
+        rows, _, time, width = hidden.shape
+        last = tf.reduce_sum(hidden * tf.one_hot(batch["lengths"] - 1, time)[..., None], axis=2)
+        last = dropout(last, self.net.dropout, key, "head", [rows, 1, width])
+        scores = project(last, params[HEAD])
+        return scores[..., 0] if self.task.kind == "choice" else tf.reduce_sum(scores, axis=1)
+
+    def lm_losses(self, params: Tensors, batch: Tensors, hidden: Tensor, key: Tensor) -> Tensor:
+        """[rows, sequences]: the loss of each next token, summed over a sequence."""
+        targets = batch["tokens"][..., 1:]
+        losses = cross_entropy(self.net.logits(params, hidden[:, :, :-1], key), targets)
+        is_real = tf.sequence_mask(batch["lengths"] - 1, targets.shape[-1], tf.float32)
+        return tf.reduce_sum(losses * is_real, axis=-1)

@@ -1,0 +1,133 @@
+"""What a run has learnt of its table: the task, the columns and the classes."""
+
+import json
+import logging
+import re
+from collections import Counter
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from trainshed import files
+from trainshed.data.tables import Table
+from trainshed.errors import InputError
+from trainshed.jobs.gpt_finetune.columns import (
+    ROLES,
+    Columns,
+    find_columns,
+    named_columns,
+    text_columns,
+    titles,
+)
+from trainshed.jobs.gpt_finetune.options import GptFinetuneOptions
+
+log = logging.getLogger(__name__)
+_POSITIVE = ("1", "true", "yes", "positive", "pos")
+_NO_LABEL = ("", "-")  # SNLI writes "-" where its raters disagreed
+
+
+def label_of(cell: str) -> str:
+    """Empty if there is none. A spreadsheet's 1.0 is 1."""
+    return "" if cell in _NO_LABEL else re.sub(r"^(-?\d+)\.0+$", r"\1", " ".join(cell.split()))
+
+
+@dataclass(frozen=True)
+class Task:
+    kind: str  # classify, pair, choice or lm
+    symmetric: bool
+    columns: Columns
+    header: list[str]  # of the training table, in lower case; empty if it has none
+    width: int
+    classes: dict[str, int]  # each label and its rows; for choice, the options' labels in order
+
+    @classmethod
+    def find(cls, table: Table, options: GptFinetuneOptions) -> "Task":
+        named = named_columns(table, {role: getattr(options, role) for role in ROLES})
+        columns = find_columns(table, named, options.task)
+        kind = "choice" if columns.choices else "pair" if columns.text_pair else "classify"
+        kind = kind if columns.label else "lm"
+        if options.task not in (None, kind) or len(columns.choices) == 1:
+            problem = f"{columns.describe(table)} does not make a {options.task or kind} task"
+            remedy = "pair takes --text and --text-pair; choice takes two or more --choices"
+            raise InputError(table.path, problem, f"Name the columns: {remedy}")
+        if len(columns.label) > 1 or set(columns.label) & set(columns.inputs):
+            problem = f"in {columns.describe(table)}, the label is not one column of its own"
+            raise InputError(table.path, problem, "Name it with --label")
+        classes = _classes(table, columns) if columns.label else {}
+        words = " ".join([*classes, *(titles(table)[n] for n in columns.inputs if table.header)])
+        entails = len(classes) > 2 or re.search(r"entail|premise|question sentence", words.lower())
+        head = options.pair_head or ("ordered" if entails else "symmetric")
+        told = f" --pair-head {head}" if kind == "pair" else ""
+        log.info("Reading %s as --task %s %s%s.", table.path, kind, columns.describe(table), told)
+        symmetric = kind == "pair" and head == "symmetric"
+        return cls(kind, symmetric, columns, titles(table), table.width, classes)
+
+    def save(self, path: Path) -> None:
+        files.write_json(path, asdict(self))
+
+    @classmethod
+    def load(cls, path: Path) -> "Task":
+        record = json.loads(path.read_bytes())
+        columns = Columns(**{role: tuple(v) for role, v in record["columns"].items()})
+        return cls(**record | {"columns": columns})
+
+    @property
+    def positive(self) -> int | None:
+        """The class that F1 is about, if there are two: "1" or its like, or else the rarer."""
+        if len(self.classes) != 2 or self.kind == "choice":
+            return None
+        ranks = [(label.lower() not in _POSITIVE, rows) for label, rows in self.classes.items()]
+        return ranks.index(min(ranks))
+
+    @property
+    def is_skewed(self) -> bool:
+        """Whether some class has under half of an even share of the rows."""
+        counts = self.classes.values()
+        return self.kind in ("classify", "pair") and 2 * min(counts) * len(counts) < sum(counts)
+
+    def columns_in(self, table: Table) -> Columns | None:
+        """The same columns in another table, whose labels may be missing."""
+        own, names = self.columns, titles(table)
+        if self.header and names:
+            same = {n: names.index(name) for n, name in enumerate(self.header) if name in names}
+            if same.keys() >= set(own.inputs):
+                return own.moved(same)
+        labelled = [n for n in range(table.width) if self._holds_labels(table, n)]
+        by_position = not (self.header and names) and table.width == self.width
+        if by_position and set(own.label) <= set(labelled):
+            return own
+        texts = text_columns(table, self.classes)
+        if len(texts) == len(own.inputs):
+            labelled = [n for n in labelled if n not in texts]
+            places = dict(zip(own.inputs, texts, strict=True))
+            if len(labelled) == 1:
+                places |= dict.fromkeys(own.label, labelled[0])
+            return own.moved(places)
+        if not names and own.label and table.width == self.width - 1:
+            return own.moved({n: n - (n > own.label[0]) for n in own.inputs})
+        return None
+
+    def _holds_labels(self, table: Table, column: int) -> bool:
+        labels = [label_of(row[column]) for row in table.rows]
+        return 2 * sum(label in self.classes or not label for label in labels) > len(labels)
+
+
+def _classes(table: Table, columns: Columns) -> dict[str, int]:
+    counts = Counter(filter(None, map(label_of, table.column(columns.label[0]))))
+    if count := len(columns.choices):
+        first = "0" if "0" in counts else next((a for a in "Aa" if a in counts), "1")
+        labels = [
+            str(int(first) + n) if first in "01" else chr(ord(first) + n) for n in range(count)
+        ]
+        return {label: counts[label] for label in labels}
+    scores = sum(bool(re.fullmatch(r"-?\d*\.\d+", label)) for label in counts) > 10
+    if len(counts) < 2 or scores or len(counts) > max(10, counts.total() / 2):
+        problem = f"{columns.describe(table)} finds {len(counts)} labels in {len(table.rows)} rows"
+        raise InputError(table.path, problem, "Give --label a column of two or more classes")
+    spellings = Counter(label.casefold() for label in counts)
+    if alike := sorted(label for label in counts if spellings[label.casefold()] > 1):
+        log.warning("Labels that differ only in case are different classes: %s.", ", ".join(alike))
+    return {label: counts[label] for label in sorted(counts, key=_numbers_by_value)}
+
+
+def _numbers_by_value(label: str) -> tuple[int, str]:
+    return int(label) if re.fullmatch(r"-?\d{1,18}", label) else 0, label

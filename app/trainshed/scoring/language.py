@@ -8,8 +8,12 @@ import numpy as np
 from trainshed.contract import Array, Baseline, Batch
 
 
+def perplexity(loss: float) -> float:
+    return math.exp(min(loss, 700))
+
+
 def _with_perplexity(loss: float) -> dict[str, float]:
-    return {"val_loss": loss, "val_perplexity": math.exp(min(loss, 700))}
+    return {"val_loss": loss, "val_perplexity": perplexity(loss)}
 
 
 def language_scores(outputs: Iterable[Batch]) -> dict[str, float]:

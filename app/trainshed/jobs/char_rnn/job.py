@@ -1,0 +1,145 @@
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from trainshed.contract import (
+    Array,
+    Baseline,
+    Batch,
+    Model,
+    Param,
+    SampleOptions,
+    Selection,
+    Tensor,
+    Tensors,
+    Term,
+    Terms,
+    Workspace,
+)
+from trainshed.contract.options import flag
+from trainshed.data import tokenizer
+from trainshed.data.randomness import generator
+from trainshed.errors import UsageError
+from trainshed.jobs.char_rnn.corpus import Corpus
+from trainshed.jobs.char_rnn.options import CharRnnOptions
+from trainshed.jobs.char_rnn.parent import Parent
+from trainshed.nn.dropout import dropout
+from trainshed.nn.initializers import glorot, normal, uniform
+from trainshed.nn.layers import cross_entropy, dense, dense_parameters
+from trainshed.nn.recurrent import CELLS, Stack
+from trainshed.nn.sampling import choice_inputs, choose
+from trainshed.scoring.language import language_scores
+
+log = logging.getLogger(__name__)
+_SCORED_TOKENS = 4096  # in each batch of an evaluation
+_SAMPLED_TOKENS = 256  # in each call of the sampler
+_CHOOSE = -1  # in place of a character that the prompt does not give
+
+
+class CharRnn:
+    refreshes_export = False
+
+    def __init__(self, options: CharRnnOptions, workspace: Workspace):
+        self._parent = Parent(options.init, workspace) if options.init else None
+        if self._parent and workspace.undecided:
+            options = _shaped_like(self._parent, options, workspace.undecided)
+        self.options = o = options
+        self.corpus = Corpus(options, workspace, self._parent)
+        self.rnn = Stack("rnn", CELLS[o.cell], o.layers, o.width, o.dropout)
+
+    def parameters(self) -> dict[str, Param]:
+        o, size = self.options, self.corpus.vocabulary
+        init = uniform(o.init_scale) if o.init_scale else glorot
+        return (
+            {"embedding": Param((size, o.width), init if o.init_scale else normal(1))}
+            | self.rnn.parameters(init)
+            | dense_parameters("output", o.width, size, init)
+        )
+
+    def initial_values(self) -> Iterable[tuple[str, Array]]:
+        if not self._parent:
+            return ()
+        if unknown := self.corpus.train.counts(self.corpus.vocabulary)[0]:
+            log.warning("%d characters of the text are not in the alphabet of --init.", unknown)
+        return self._parent.weights.items()
+
+    def epoch_size(self) -> int:
+        return len(self.corpus.train)
+
+    def batch(self, step: int, shard: int) -> Batch:
+        return self.corpus.batch(step, shard)
+
+    def loss(self, params: Tensors, batch: Tensors, key: Tensor) -> Terms:
+        return {"loss": Term(self._total_loss(params, batch, key), tf.reduce_sum(batch["mask"]))}
+
+    def _total_loss(self, params: Tensors, batch: Tensors, key: Tensor | None) -> Tensor:
+        tokens, targets, mask = (tf.transpose(batch[k]) for k in ("tokens", "targets", "mask"))
+        states = self.rnn.run(params, tf.gather(params["embedding"], tokens), key)
+        top = dropout(states[-1][0], self.options.dropout, key, "output")
+        return tf.reduce_sum(cross_entropy(dense(params, "output", top), targets) * mask)
+
+    def _score(self, params: Tensors, batch: Tensors) -> Tensors:
+        loss = self._total_loss(params, batch, None)
+        return {"loss": loss, "tokens": tf.reduce_sum(batch["mask"])}
+
+    def evaluate(self, model: Model) -> dict[str, float]:
+        return language_scores(model.run(self._score, self.corpus.valid_batches(_SCORED_TOKENS)))
+
+    def selection(self) -> Selection:
+        return Selection("val_loss", higher_is_better=False)
+
+    def baselines(self) -> dict[str, Baseline]:
+        return self.corpus.baselines()
+
+    def export(self, model: Model, folder: Path) -> None:
+        self.corpus.tokenizer.save(folder / tokenizer.FILE)
+
+    def sample(self, model: Model, request: SampleOptions) -> str:
+        """The state runs on through the whole prompt and sample, however long they are."""
+        alphabet, random = self.corpus.tokenizer, generator(request.seed, "sample")
+        first, *prompt = alphabet.encode(request.prompt or "\n").tolist()
+        wanted, tokens = len(prompt) + request.length, list[int]()
+        shape = self.options.layers, self.rnn.cell.states, 1, self.options.width
+        carried = {"last": np.array([first], np.int32), "state": np.zeros(shape, np.float32)}
+        while len(tokens) < wanted:
+            given = (prompt[len(tokens) :] + [_CHOOSE] * _SAMPLED_TOKENS)[:_SAMPLED_TOKENS]
+            batch = choice_inputs(request) | {
+                "tokens": np.array(given, np.int32),
+                "chances": random.random(_SAMPLED_TOKENS, np.float32),
+            }
+            [carried] = model.run(self._fill, [batch | carried])
+            tokens += carried.pop("tokens").tolist()
+        return request.prompt + alphabet.decode(tokens[len(prompt) : wanted])
+
+    def _fill(self, params: Tensors, batch: Tensors) -> Tensors:
+        """Feeds one character at a time, and chooses each that is not given, but never <unk>."""
+        known = tf.range(self.corpus.vocabulary) > 0
+
+        def body(at: Tensor, last: Tensor, state: Any, tokens: Tensor) -> Any:
+            drives = self.rnn.drives(params, tf.gather(params["embedding"], last), None)
+            state = self.rnn.step(lambda name, x: x @ params[name], state, drives, None)
+            logits = tf.where(known, dense(params, "output", state[-1][0])[0], -np.inf)
+            given, chance = tf.gather(tokens, at), tf.gather(batch["chances"], at)
+            last = tf.where(given == _CHOOSE, choose(logits, chance, batch), given)[None]
+            return at + 1, last, state, tf.tensor_scatter_nd_update(tokens, [[at]], last)
+
+        state = [tuple(tf.unstack(layer)) for layer in tf.unstack(batch["state"])]
+        start = (0, batch["last"], state, batch["tokens"])
+        _, last, state, tokens = tf.while_loop(lambda at, *_: at < _SAMPLED_TOKENS, body, start)
+        return {"last": last, "state": tf.stack(state), "tokens": tokens}
+
+    def showcase(self, model: Model) -> str:
+        return self.sample(model, SampleOptions.parse({"length": 240})).strip()
+
+
+def _shaped_like(
+    parent: Parent, options: CharRnnOptions, undecided: frozenset[str]
+) -> CharRnnOptions:
+    for name, value in parent.architecture().items():
+        if name not in undecided and getattr(options, name) != value:
+            raise UsageError(f"--init {options.init} has {flag(name)} {value}. Leave the flag out.")
+    return options.replace(**parent.architecture())

@@ -1,0 +1,1 @@
+"""An encoder-decoder with attention, for chatbots and translators."""

@@ -1,0 +1,112 @@
+"""seq2seq's data: pairs to train and validate on, and the two vocabularies."""
+
+import logging
+from functools import cached_property
+from pathlib import Path
+
+from trainshed.contract import Workspace
+from trainshed.data import tokenizer as tokenizers
+from trainshed.data.pairs import Pair
+from trainshed.data.randomness import generator
+from trainshed.data.tokenizer import Tokenizer
+from trainshed.jobs.seq2seq.examples import Examples, Side, source_side
+from trainshed.jobs.seq2seq.inputs import read_all
+from trainshed.jobs.seq2seq.options import Seq2seqOptions
+from trainshed.jobs.seq2seq.vocabulary import Vocabulary, make_tokenizer
+
+log = logging.getLogger(__name__)
+_TRAINING_SAMPLE = 2000
+
+
+def hold_out(pairs: list[Pair], sources: int, seed: int) -> tuple[list[Pair], list[Pair]]:
+    """Sets aside all the pairs of some sources, but of no more than a tenth of them."""
+    distinct = sorted({source.casefold() for source, _ in pairs})
+    order = generator(seed, "validation").permutation(len(distinct))
+    held = {distinct[n] for n in order[: min(sources, len(distinct) // 10)]}
+    return (
+        [pair for pair in pairs if pair[0].casefold() not in held],
+        list(dict.fromkeys(pair for pair in pairs if pair[0].casefold() in held)),
+    )
+
+
+class Corpus:
+    def __init__(self, options: Seq2seqOptions, workspace: Workspace):
+        self._options = options
+        self.source, self.target = (self._vocabulary(side, workspace) for side in (0, 1))
+
+    def _vocabulary(self, side: int, workspace: Workspace) -> Vocabulary:
+        o = self._options
+
+        def write(path: Path) -> None:
+            sides = (0, 1) if o.share_vocabulary else (side,)
+            texts = [pair[n] for pair in self._split[0] for n in sides]
+            texts = [text.lower() for text in texts] if o.lowercase else texts
+            make_tokenizer(o.tokenizer, texts, o.vocab_size).save(path)
+
+        return Vocabulary(Tokenizer.load(workspace.asset(self._file(side), write)), o.lowercase)
+
+    def _file(self, side: int) -> str:
+        prefix = "" if self._options.share_vocabulary else ("source-", "target-")[side]
+        return prefix + tokenizers.FILE
+
+    def save_tokenizers(self, folder: Path) -> None:
+        for side, vocabulary in enumerate((self.source, self.target)):
+            vocabulary.tokenizer.save(folder / self._file(side))
+
+    @cached_property
+    def _split(self) -> tuple[list[Pair], list[Pair]]:
+        o = self._options
+        pairs = read_all(o.data, o.target or [], o)
+        return (pairs, []) if o.valid else hold_out(pairs, o.valid_sources, o.seed)
+
+    @cached_property
+    def valid_pairs(self) -> list[Pair]:
+        o = self._options
+        if not o.valid:
+            return self._split[1]
+        once = o.replace(repeat1=1, repeat2=1)
+        return read_all([o.valid], [o.valid_target] if o.valid_target else [], once)
+
+    @cached_property
+    def references(self) -> dict[str, list[str]]:
+        """Each distinct source to validate on, and all its targets."""
+        spelled: dict[str, str] = {}
+        found: dict[str, list[str]] = {}
+        for source, target in self.valid_pairs:
+            found.setdefault(spelled.setdefault(source.casefold(), source), []).append(target)
+        return found
+
+    @cached_property
+    def train(self) -> Examples:
+        o, examples = self._options, self._examples(self._split[0])
+        log.info(
+            "Read %s pairs an epoch to train on, and %s with %s sources to validate on; "
+            "%s source and %s target tokens in the vocabulary.",
+            *(f"{len(x):,}" for x in (examples, self.valid_pairs, self.references)),
+            *(f"{vocabulary.size:,}" for vocabulary in (self.source, self.target)),
+        )
+        full = (examples.sources.lengths == o.max_source) | (
+            examples.targets.lengths == o.max_target
+        )
+        if full.any():
+            log.info("%d pairs reach --max-source or --max-target, and end there.", full.sum())
+        return examples
+
+    @cached_property
+    def valid(self) -> Examples:
+        return self._examples(self.valid_pairs)
+
+    @cached_property
+    def training_sample(self) -> Examples:
+        pairs = self._split[0]
+        order = generator(self._options.seed, "training sample").permutation(len(pairs))
+        return self._examples([pairs[n] for n in order[:_TRAINING_SAMPLE]])
+
+    def _examples(self, pairs: list[Pair]) -> Examples:
+        sources = self.source.encode(source for source, _ in pairs)
+        targets = self.target.encode(target for _, target in pairs)
+        return Examples(
+            source_side(sources, self._options),
+            Side([ids[: self._options.max_target] for ids in targets]),
+            self.target.end,
+        )

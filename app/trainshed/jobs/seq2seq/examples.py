@@ -1,0 +1,123 @@
+"""Tokenized pairs, and batches of them that are padded to one of a few shapes."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from trainshed.contract import Array, Batch
+from trainshed.data.epochs import PADDING
+from trainshed.data.randomness import generator
+from trainshed.jobs.seq2seq.options import Seq2seqOptions
+
+Shape = tuple[int, int]  # tokens in a source, and in a target
+_ROUNDED_TO = 16
+
+
+class Side:
+    """Sequences of ids, in one array."""
+
+    def __init__(self, sequences: Sequence[Array]):
+        self.lengths = np.array([len(ids) for ids in sequences], np.int32)
+        self.tokens = np.concatenate([*sequences, [0]], dtype=np.int32, casting="unsafe")
+        self._starts = np.cumsum(self.lengths, dtype=np.int64) - self.lengths
+
+    def padded(self, numbers: Array, width: int, filler: int = 0) -> tuple[Array, Array]:
+        """The chosen rows and their lengths. PADDING gives an empty row."""
+        lengths = np.where(numbers == PADDING, 0, self.lengths[numbers])
+        rows = self.tokens.take(self._starts[numbers, None] + np.arange(width), mode="clip")
+        return np.where(np.arange(width) < lengths[:, None], rows, filler), lengths
+
+    def rounded_width(self) -> int:
+        """A width that other sets of sentences are likely to share, and its program with it."""
+        return max(1, -(-int(self.lengths.max()) // _ROUNDED_TO)) * _ROUNDED_TO
+
+
+def source_side(sources: Sequence[Array], options: Seq2seqOptions) -> Side:
+    direction = -1 if options.reverse_source else 1
+    return Side([ids[: options.max_source][::direction] for ids in sources])
+
+
+def source_batch(sources: Side, numbers: Array, width: int) -> Batch:
+    return dict(zip(("source", "source_lengths"), sources.padded(numbers, width), strict=True))
+
+
+class Examples:
+    def __init__(self, sources: Side, targets: Side, end: int):
+        self.sources, self.targets, self._end = sources, targets, end
+
+    def __len__(self) -> int:
+        return len(self.sources.lengths)
+
+    def batch(self, numbers: Array, shape: Shape) -> Batch:
+        """A target lies between two end tokens, and its length counts the second."""
+        target, lengths = self.targets.padded(numbers, shape[1], self._end)
+        return source_batch(self.sources, numbers, shape[0]) | {
+            "target": np.pad(target, [(0, 0), (1, 1)], constant_values=self._end),
+            "target_lengths": lengths + (numbers != PADDING),
+        }
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        """Every pair once, for evaluation."""
+        shape = self.sources.rounded_width(), self.targets.rounded_width()
+        return (self.batch(numbers, shape) for numbers in by_length(self.targets, size))
+
+    def counts(self) -> Array:
+        """How often each token is predicted."""
+        return np.append(np.bincount(self.targets.tokens[:-1], minlength=self._end), len(self))
+
+
+def by_length(side: Side, size: int) -> Array:
+    """Rows of `size` numbers, shortest first, since a batch's loops run to its longest."""
+    order = np.argsort(side.lengths, kind="stable")
+    return np.pad(order, (0, -len(order) % size), constant_values=PADDING).reshape(-1, size)
+
+
+def bucket_limits(lengths: Array, count: int) -> Array:
+    """The longest length in each of at most `count` buckets, chosen for the least padding."""
+    limits, counts = np.unique(lengths, return_counts=True)
+    up_to = np.cumsum(counts)
+    # For each limit, the cheapest way to hold all lengths up to it: places taken, and limits used.
+    best = [(int(limits[n] * up_to[n]), [n]) for n in range(len(limits))]
+    for _ in range(min(count, len(limits)) - 1):
+        best = [
+            min([best[n]] + [
+                (cost + int(limits[n] * (up_to[n] - up_to[m])), [*used, n])
+                for m, (cost, used) in enumerate(best[:n])
+            ])
+            for n in range(len(limits))
+        ]  # fmt: skip
+    return np.asarray(limits[best[-1][1]])
+
+
+class Buckets:
+    """Batches of pairs of like length, by the longer side, in a new order each epoch."""
+
+    def __init__(self, examples: Examples, options: Seq2seqOptions):
+        self._examples, self._options = examples, options
+        sides = examples.sources.lengths, examples.targets.lengths
+        longer = np.maximum(*sides)
+        limits = bucket_limits(longer, options.buckets)
+        self._bucket = np.searchsorted(limits, longer)
+        # Where one bucket runs out, its last pairs join a batch of the next.
+        self._shapes = [
+            (max(1, int(sides[0][longer <= limit].max())), int(sides[1][longer <= limit].max()))
+            for limit in limits
+        ]
+        self._size = min(options.batch_size, len(examples))
+        self._steps = -(-len(examples) // self._size)
+        self._epoch = lru_cache(maxsize=2)(self._deal)
+
+    def _deal(self, epoch: int) -> Array:
+        random = generator(self._options.seed, "buckets", epoch)
+        order = random.permutation(len(self._examples))
+        order = order[np.argsort(self._bucket[order], kind="stable")]
+        order = np.pad(order, (0, -len(order) % self._size), constant_values=PADDING)
+        return random.permutation(order.reshape(self._steps, self._size))
+
+    def batch(self, step: int, shard: int) -> Batch:
+        epoch, position = divmod(step, self._steps)
+        numbers, shards = self._epoch(epoch)[position], self._options.shards
+        shape = self._shapes[self._bucket[numbers[numbers != PADDING]].max()]
+        numbers = np.pad(numbers, (0, -len(numbers) % shards), constant_values=PADDING)
+        return self._examples.batch(numbers.reshape(shards, -1)[shard], shape)

@@ -1,0 +1,110 @@
+"""Finds seq2seq's files, and the defaults that they call for."""
+
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from trainshed.contract.options import flag
+from trainshed.data.pairs import Pair, is_dialogue, read_aligned, read_pairs
+from trainshed.data.text_files import expand, read_text
+from trainshed.errors import InputError, UsageError
+from trainshed.jobs.seq2seq.options import CHATLEARNER, PERPLEXITY_RULE, Seq2seqOptions
+from trainshed.scoring.bleu import is_spaced
+
+log = logging.getLogger(__name__)
+_VOCABULARY, _HPARAMS = "vocab.txt", "hparams.json"
+_FROM_HPARAMS = {
+    "batch_size": "batch_size",
+    "num_epochs": "epochs",
+    "num_layers": "layers",
+    "num_units": "width",
+    "init_weight": "init_scale",
+    "max_gradient_norm": "clip",
+    "src_max_len": "max_source",
+    "tgt_max_len": "max_target",
+    "num_buckets": "buckets",
+    "source_reverse": "reverse_source",
+    "pass_hidden_state": "pass_state",
+    "beam_width": "beam",
+    "length_penalty_weight": "length_penalty",
+    "aug1_repeat_times": "repeat1",
+    "aug2_repeat_times": "repeat2",
+}
+
+
+def read_all(patterns: list[str], targets: list[str], options: Seq2seqOptions) -> list[Pair]:
+    """Every pair, as often as an epoch has it."""
+    if not targets:
+        found = _files(patterns, options)
+        return [pair for path, times in found for pair in read_pairs(path, options.columns) * times]
+    sources = [path for pattern in patterns for path in expand(pattern)]
+    others = [path for pattern in targets for path in expand(pattern)]
+    if len(sources) != len(others):
+        raise UsageError(
+            f"There are {len(sources)} files of sources and {len(others)} of targets. "
+            "Give one of each, in the same order."
+        )
+    return [pair for files in zip(sources, others, strict=True) for pair in read_aligned(*files)]
+
+
+def _files(patterns: list[str], options: Seq2seqOptions) -> Iterator[tuple[Path, int]]:
+    """Each file of pairs, and how many times it counts."""
+    for pattern in patterns:
+        found = [path for path in expand(pattern) if path.name not in (_VOCABULARY, _HPARAMS)]
+        repeats = (1, options.repeat1, options.repeat2)
+        folders = {Path(pattern, f"Augment{n}"): times for n, times in enumerate(repeats)}
+        in_corpus = [path for path in found if path.parent in folders and path.suffix == ".txt"]
+        if not found:
+            raise InputError(pattern, "it holds no pairs", "Add Q:/A: files or a table")
+        yield from ((path, folders.get(path.parent, 1)) for path in in_corpus or found)
+
+
+def own_vocabulary(options: Seq2seqOptions) -> Path | None:
+    return _beside_the_pairs(options, _VOCABULARY)
+
+
+def _beside_the_pairs(options: Seq2seqOptions, name: str) -> Path | None:
+    return next((path for pattern in options.data if (path := Path(pattern, name)).is_file()), None)
+
+
+def fitted(options: Seq2seqOptions, undecided: frozenset[str]) -> Seq2seqOptions:
+    """The defaults that suit the input. What the user stated comes first, then hparams.json."""
+    if options.steps:
+        undecided -= {"epochs"}
+
+    def fit(**values: Any) -> Seq2seqOptions:
+        return options.replace(**{name: v for name, v in values.items() if name in undecided})
+
+    first, _ = next(_files(options.data, options))
+    if not options.target and is_dialogue(first):
+        # A chatbot's answers are learnt by heart, so its validation scores only get worse.
+        options = fit(lowercase=True, share_vocabulary=True, select="train_perplexity", epochs=30)
+        if is_spaced([answer for _, answer in read_pairs(first)]):
+            options = fit(tokenizer="word")
+    if not (options.valid or options.valid_sources):
+        options = fit(select="train_perplexity")
+    if path := _beside_the_pairs(options, _HPARAMS):
+        stated = _read_hparams(path)
+        try:
+            options = fit(**CHATLEARNER | stated)
+        except UsageError as error:
+            raise InputError(path, str(error).rstrip("."), "Mend the setting") from None
+        log.info("From %s: %s.", path, ", ".join(map(flag, sorted(stated.keys() & undecided))))
+    elif options.rate_rule != "none":
+        options = fit(**PERPLEXITY_RULE)
+    if "tokenizer" in undecided and (path := own_vocabulary(options)):
+        options = fit(tokenizer=str(path.absolute()), share_vocabulary=True)
+    return fit(vocab_size=50_000) if options.tokenizer == "word" else options
+
+
+def _read_hparams(path: Path) -> dict[str, Any]:
+    try:
+        given = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(path, f"it is not JSON ({error.msg})", "Mend it", error.lineno) from None
+    if not isinstance(given, dict) or not isinstance(given.get("keep_prob", 1), int | float):
+        raise InputError(path, "these are not ChatLearner's settings", "Mend or remove the file")
+    values = {ours: given[key] for key, ours in _FROM_HPARAMS.items() if given.get(key) is not None}
+    return values | ({"dropout": round(1 - given["keep_prob"], 9)} if "keep_prob" in given else {})

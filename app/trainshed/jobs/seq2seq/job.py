@@ -1,0 +1,147 @@
+import logging
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from trainshed.contract import (
+    Baseline,
+    Batch,
+    Model,
+    Param,
+    Selection,
+    Tensor,
+    Tensors,
+    Term,
+    Terms,
+    Workspace,
+)
+from trainshed.data.pairs import read_sources, tidy
+from trainshed.data.text_files import one_file
+from trainshed.errors import InputError
+from trainshed.jobs.seq2seq import rates
+from trainshed.jobs.seq2seq.corpus import Corpus
+from trainshed.jobs.seq2seq.examples import Buckets, Examples, by_length, source_batch, source_side
+from trainshed.jobs.seq2seq.inputs import fitted
+from trainshed.jobs.seq2seq.network import Network
+from trainshed.jobs.seq2seq.options import SearchOptions, Seq2seqOptions, Seq2seqPredictOptions
+from trainshed.jobs.seq2seq.search import beam_search
+from trainshed.scoring.bleu import bleu
+from trainshed.scoring.language import language_scores, perplexity, unigram_baselines
+
+log = logging.getLogger(__name__)
+_SCORED_PAIRS = 64  # in each batch of an evaluation
+_HYPOTHESES = 128  # in each batch of a search
+_GREEDY = SearchOptions.parse({"beam": 1})
+
+
+class Seq2seq:
+    refreshes_export = False
+
+    def __init__(self, options: Seq2seqOptions, workspace: Workspace):
+        self.options = fitted(options, workspace.undecided) if workspace.undecided else options
+        self.corpus = Corpus(self.options, workspace)
+        self.net = Network(self.options, self.corpus.source.size, self.corpus.target.size)
+
+    def parameters(self) -> dict[str, Param]:
+        return self.net.parameters()
+
+    def epoch_size(self) -> int:
+        return len(self.corpus.train)
+
+    @cached_property
+    def _buckets(self) -> Buckets:
+        return Buckets(self.corpus.train, self.options)
+
+    def batch(self, step: int, shard: int) -> Batch:
+        return self._buckets.batch(step, shard)
+
+    def loss(self, params: Tensors, batch: Tensors, key: Tensor) -> Terms:
+        """By sentence: by token, those in a batch of short sentences would count for more."""
+        total, lengths = self.net.total_loss(params, batch, key), batch["target_lengths"]
+        return {
+            "loss": Term(total, tf.math.count_nonzero(lengths)),
+            "token_loss": Term(total, tf.reduce_sum(lengths), scale=0),
+        }
+
+    def rate_scale(self, progress: float, scale: float, means: Mapping[str, float]) -> float:
+        last = perplexity(means["token_loss"])
+        log.info("The epoch's training perplexity was %.3f.", last)
+        if self.options.rate_rule == "table":
+            return rates.table_rate(last) / rates.FIRST_RATE
+        if self.options.rate_rule == "decay":
+            return rates.decayed_rate(last, scale * rates.FIRST_RATE, progress) / rates.FIRST_RATE
+        return scale
+
+    def evaluate(self, model: Model) -> dict[str, float]:
+        scores = {}
+        if references := self.corpus.references:
+            outputs = self.translate(model, list(references), _GREEDY)
+            scores["val_bleu"] = bleu(outputs, list(references.values()))
+            scores |= self._language_scores(model, self.corpus.valid)
+        with suppress(InputError):  # a run can be scored on other data without its own
+            on_training = self._language_scores(model, self.corpus.training_sample)
+            scores["train_perplexity"] = on_training["val_perplexity"]
+        return scores
+
+    def _language_scores(self, model: Model, examples: Examples) -> dict[str, float]:
+        return language_scores(model.run(self._score, examples.batches(_SCORED_PAIRS)))
+
+    def _score(self, params: Tensors, batch: Tensors) -> Tensors:
+        loss = self.net.total_loss(params, batch, None)
+        return {"loss": loss, "tokens": tf.reduce_sum(batch["target_lengths"])}
+
+    def selection(self) -> Selection:
+        metric = self.options.select if self.corpus.references else "train_perplexity"
+        return Selection(metric, higher_is_better=metric == "val_bleu")
+
+    def baselines(self) -> dict[str, Baseline]:
+        corpus = self.corpus
+        if not (references := corpus.references):
+            return {}
+        copied = Baseline("the source copied", bleu(list(references), list(references.values())))
+        return {"val_bleu": copied} | unigram_baselines(
+            corpus.train.counts(), corpus.valid.counts()
+        )
+
+    def export(self, model: Model, folder: Path) -> None:
+        self.corpus.save_tokenizers(folder)
+
+    def translate(self, model: Model, texts: Sequence[str], request: SearchOptions) -> list[str]:
+        """One line for each text. A blank text gives a blank line."""
+        if not texts:
+            return []
+        o, target = self.options, self.corpus.target
+        beam = max(1, o.beam if request.beam is None else request.beam)
+        penalty = o.length_penalty if request.length_penalty is None else request.length_penalty
+        sources = source_side(self.corpus.source.encode_typed(map(tidy, texts)), o)
+        size = 1 if len(texts) == 1 else math.ceil(_HYPOTHESES / beam)
+        search = {
+            "outputs": np.full((size, beam, request.length or o.max_target), target.end, np.int32),
+            "length_penalty": np.array(penalty, np.float32),
+        }
+        groups, width = by_length(sources, size), sources.rounded_width()
+        batches = (source_batch(sources, numbers, width) | search for numbers in groups)
+        lines: dict[int, str] = {}
+        for numbers, found in zip(groups, model.run(self._search, batches), strict=True):
+            lines |= dict(zip(numbers.tolist(), map(target.decode, found["outputs"]), strict=True))
+        return [lines[n] for n in range(len(texts))]
+
+    def _search(self, params: Tensors, batch: Tensors) -> Tensors:
+        return {"outputs": beam_search(self.net, params, batch, self.corpus.target.end)}
+
+    def predict(self, model: Model, request: Seq2seqPredictOptions) -> Iterator[str]:
+        return iter(self.translate(model, read_sources(one_file(request.data)), request))
+
+    def reply(self, model: Model, text: str, request: SearchOptions) -> str:
+        return self.corpus.target.joined(self.translate(model, [text], request)[0])
+
+    def showcase(self, model: Model) -> str:
+        sources = list(self.corpus.references)
+        shown = sources[len(sources) // 6 :: len(sources) // 3 + 1]
+        outputs = self.translate(model, shown, _GREEDY)
+        return "\n".join(f"> {source}\n{out}" for source, out in zip(shown, outputs, strict=True))

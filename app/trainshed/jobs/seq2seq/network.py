@@ -1,0 +1,121 @@
+"""A GRU encoder and decoder, with the attention and input feeding of Luong et al. (2015)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from trainshed.contract import Param, Tensor, Tensors
+from trainshed.jobs.seq2seq.options import Seq2seqOptions
+from trainshed.nn.dropout import dropout
+from trainshed.nn.initializers import uniform
+from trainshed.nn.layers import project
+from trainshed.nn.recurrent import CELLS, Stack, State
+from trainshed.nn.softmax import summed_cross_entropy
+from trainshed.nn.unroll import Product, multiply, unroll
+
+_FEED, _KEYS, _MIX = (f"attention.{part}.weight" for part in ("feed", "keys", "mix"))
+_OUTPUT = "output.weight"
+
+
+class Memory(NamedTuple):
+    """What the decoder attends to."""
+
+    keys: Tensor  # [batch, width, source]
+    values: Tensor  # [batch, source, width]
+    real: Tensor  # [batch, source]
+
+
+class DecoderState(NamedTuple):
+    layers: list[State]
+    attention: Tensor
+
+
+@dataclass(frozen=True)
+class Network:
+    options: Seq2seqOptions
+    source_size: int
+    target_size: int
+
+    @cached_property
+    def _encoder(self) -> Stack:
+        return self._stack("encoder")
+
+    @cached_property
+    def _decoder(self) -> Stack:
+        return self._stack("decoder")
+
+    def _stack(self, name: str) -> Stack:
+        o = self.options
+        return Stack(name, CELLS["gru"], o.layers, o.width, o.dropout)
+
+    def _embedding(self, side: str) -> str:
+        return "embedding" if self.options.share_vocabulary else f"{side}.embedding"
+
+    def parameters(self) -> dict[str, Param]:
+        width, init = self.options.width, uniform(self.options.init_scale)
+        shapes = {
+            self._embedding("encoder"): (self.source_size, width),
+            self._embedding("decoder"): (self.target_size, width),
+            _KEYS: (width, width),
+            _MIX: (2 * width, width),
+            _FEED: (width, self._decoder.drive_width),
+            _OUTPUT: (width, self.target_size),
+        }
+        stacks = self._encoder.parameters(init) | self._decoder.parameters(init)
+        return stacks | {name: Param(shape, init) for name, shape in shapes.items()}
+
+    def encode(
+        self, params: Tensors, batch: Tensors, key: Tensor | None
+    ) -> tuple[Memory, DecoderState]:
+        source, lengths = batch["source"], batch["source_lengths"]
+        x = tf.gather(params[self._embedding("encoder")], tf.transpose(source))
+        states = self._encoder.run(params, x, key, tf.reduce_max(lengths))
+        values = tf.transpose(states[-1][0], [1, 0, 2])
+        keys = tf.linalg.matrix_transpose(project(values, params[_KEYS]))
+        first = self._decoder.zero_state(source.shape[0])
+        if self.options.pass_state:
+            is_last = tf.one_hot(lengths - 1, source.shape[1], axis=0)[..., None]
+            first = tf.nest.map_structure(lambda state: tf.reduce_sum(state * is_last, 0), states)
+        memory = Memory(keys, values, tf.sequence_mask(lengths, source.shape[1]))
+        return memory, DecoderState(first, tf.zeros_like(first[0][0]))
+
+    def total_loss(self, params: Tensors, batch: Tensors, key: Tensor | None) -> Tensor:
+        """Summed over the target's tokens, each predicted from the true ones before it."""
+        memory, first = self.encode(params, batch, key)
+        target, lengths = tf.transpose(batch["target"]), batch["target_lengths"]
+
+        def step(product: Product, state: DecoderState, drives: Any, time: Tensor) -> DecoderState:
+            key_now = None if key is None else key + time
+            return self._step(product, state, drives, memory.real, key_now)
+
+        drives = self._drives(params, target[:-1], key)
+        states = unroll(step, self._weights(params, memory), first, drives, tf.reduce_max(lengths))
+        real = tf.range(target.shape[0] - 1)[:, None] < lengths
+        return summed_cross_entropy(states.attention, params[_OUTPUT], target[1:], real)
+
+    def next_logits(
+        self, params: Tensors, memory: Memory, state: DecoderState, tokens: Tensor
+    ) -> tuple[Tensor, DecoderState]:
+        weights, drives = self._weights(params, memory), self._drives(params, tokens, None)
+        state = self._step(lambda w, x: multiply(x, weights[w]), state, drives, memory.real, None)
+        return state.attention @ params[_OUTPUT], state
+
+    def _step(
+        self, product: Product, state: DecoderState, drives: Any, real: Tensor, key: Tensor | None
+    ) -> DecoderState:
+        fed = product(_FEED, dropout(state.attention, self.options.dropout, key, "feed"))
+        layers = self._decoder.step(product, state.layers, [drives[0] + fed, *drives[1:]], key)
+        output = layers[-1][0]
+        alignment = tf.nn.softmax(tf.where(real, product("keys", output), -1e30))
+        context = product("values", alignment)
+        return DecoderState(layers, product(_MIX, tf.concat([output, context], 1)))
+
+    def _drives(self, params: Tensors, tokens: Tensor, key: Tensor | None) -> list[Tensor]:
+        x = tf.gather(params[self._embedding("decoder")], tokens)
+        return self._decoder.drives(params, x, key)
+
+    def _weights(self, params: Tensors, memory: Memory) -> Tensors:
+        own = {name: params[name] for name in (*self._decoder.step_weights(), _FEED, _MIX)}
+        return own | {"keys": memory.keys, "values": memory.values}

@@ -1,0 +1,132 @@
+"""Recurrent cells, and a stack of them. Time is the first axis of every sequence.
+
+A cell takes its `drive`: the input, already multiplied by its weights and with the bias added.
+That product needs no state, so it is taken for all times at once wherever it can be.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import tensorflow as tf
+
+from trainshed.contract import Initializer, Param, Tensor, Tensors
+from trainshed.nn.dropout import dropout
+from trainshed.nn.layers import dense, dense_parameters
+from trainshed.nn.unroll import Product, unroll
+
+State = tuple[Tensor, ...]  # a layer's output comes first
+
+
+def _rnn(product: Product, state: State, drive: Tensor) -> State:
+    return (tf.tanh(drive + product("state", state[0])),)
+
+
+def _gru(product: Product, state: State, drive: Tensor) -> State:
+    """Cho et al. (2014): the reset gate acts before the product, where cuDNN's acts after."""
+    [hidden] = state
+    to_gates, to_candidate = tf.split(drive, [2 * hidden.shape[1], hidden.shape[1]], 1)
+    update, reset = tf.split(tf.sigmoid(to_gates + product("gates", hidden)), 2, 1)
+    candidate = tf.tanh(to_candidate + product("candidate", reset * hidden))
+    return (hidden + update * (candidate - hidden),)
+
+
+def _lstm(product: Product, state: State, drive: Tensor) -> State:
+    """The forget gate is biased by one, so that it starts open."""
+    hidden, memory = state
+    write, forget, candidate, read = tf.split(drive + product("gates", hidden), 4, 1)
+    memory = tf.sigmoid(forget + 1) * memory + tf.sigmoid(write) * tf.tanh(candidate)
+    return tf.sigmoid(read) * tf.tanh(memory), memory
+
+
+@dataclass(frozen=True)
+class Cell:
+    step: Callable[[Product, State, Tensor], State]
+    weights: dict[str, int]  # each recurrent weight's outputs, as a multiple of the width
+    states: int = 1
+
+
+CELLS = {
+    "rnn": Cell(_rnn, {"state": 1}),
+    "gru": Cell(_gru, {"gates": 2, "candidate": 1}),
+    "lstm": Cell(_lstm, {"gates": 4}, states=2),
+}
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Layers of one width. Dropout acts on each layer's input, and never on its state."""
+
+    name: str
+    cell: Cell
+    layers: int
+    width: int
+    dropout: float = 0.0
+
+    @property
+    def drive_width(self) -> int:
+        return self.width * sum(self.cell.weights.values())
+
+    def parameters(self, init: Initializer) -> dict[str, Param]:
+        found: dict[str, Param] = {}
+        for n in range(self.layers):
+            found |= dense_parameters(f"{self.name}.{n}.input", self.width, self.drive_width, init)
+            for part, multiple in self.cell.weights.items():
+                found[self._weight(n, part)] = Param((self.width, multiple * self.width), init)
+        return found
+
+    def zero_state(self, batch: int) -> list[State]:
+        return [(tf.zeros([batch, self.width]),) * self.cell.states] * self.layers
+
+    def run(
+        self, params: Tensors, x: Tensor, key: Tensor | None, length: Tensor | None = None
+    ) -> list[State]:
+        """Each layer's state at every time, starting from zeros. It stops after `length` steps."""
+        states = []
+        for n, first in enumerate(self.zero_state(x.shape[1])):
+            weights = {part: params[self._weight(n, part)] for part in self.cell.weights}
+            states.append(
+                unroll(
+                    lambda product, state, drive, _: self.cell.step(product, state, drive),
+                    weights,
+                    first,
+                    self._drive(params, n, x, key),
+                    x.shape[0] if length is None else length,
+                )
+            )
+            x = states[-1][0]
+        return states
+
+    def drives(self, params: Tensors, x: Tensor, key: Tensor | None) -> list[Tensor]:
+        """For `step`, what is known of each layer's drive: above the first, only the bias."""
+        upper = (params[f"{self.name}.{n}.input.bias"] for n in range(1, self.layers))
+        for_each_time = [*x.shape[:-2], 1, self.drive_width]
+        return [self._drive(params, 0, x, key), *(tf.broadcast_to(b, for_each_time) for b in upper)]
+
+    def step_weights(self) -> list[str]:
+        """The parameters that `step` multiplies by."""
+        inputs = [self._weight(n, "input") for n in range(1, self.layers)]
+        return inputs + [self._weight(n, p) for n in range(self.layers) for p in self.cell.weights]
+
+    def step(
+        self, product: Product, states: list[State], drives: list[Tensor], key: Tensor | None
+    ) -> list[State]:
+        """One time step of every layer, for a loop whose next input depends on its output."""
+
+        def within(n: int, part: str, x: Tensor) -> Tensor:
+            return product(self._weight(n, part), x)
+
+        after: list[State] = []
+        for n, (state, drive) in enumerate(zip(states, drives, strict=True)):
+            if after:
+                below = dropout(after[-1][0], self.dropout, key, f"{self.name}.{n}")
+                drive += within(n, "input", below)
+            after.append(self.cell.step(partial(within, n), state, drive))
+        return after
+
+    def _drive(self, params: Tensors, n: int, x: Tensor, key: Tensor | None) -> Tensor:
+        x = dropout(x, self.dropout, key, f"{self.name}.{n}")
+        return dense(params, f"{self.name}.{n}.input", x)
+
+    def _weight(self, n: int, part: str) -> str:
+        return f"{self.name}.{n}.{part}.weight"

@@ -2,9 +2,10 @@
 
 import json
 import logging
+import re
 from array import array
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,71 +13,16 @@ import numpy as np
 import pyarrow as pa
 
 from trainshed.contract import Array
+from trainshed.data.euler_graph import EulerGraph, Slot
 from trainshed.data.euler_meta import Meta, find_meta, read_meta
-from trainshed.data.graph import Graph
+from trainshed.data.fields import COMMENT
 from trainshed.data.text_files import read_chunks
-from trainshed.errors import InputError, UsageError
+from trainshed.errors import InputError
+
+__all__ = ["EulerGraph", "Slot", "read_euler"]
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, eq=False)
-class Slot:
-    """Node `n` holds `values[offsets[n]:offsets[n + 1]]`."""
-
-    offsets: Array
-    values: Array
-
-
-@dataclass(frozen=True, eq=False)
-class EulerGraph:
-    """Nodes are in the order of their ids."""
-
-    path: Path
-    ids: list[str]
-    node_types: Array  # int32
-    node_weights: Array  # float32
-    edges: Array  # int32 [edges, 3]: source, target, type
-    edge_weights: Array  # float32
-    float_slots: dict[int, Slot]
-    uint64_slots: dict[int, Slot]
-
-    def graph(self, edge_types: Collection[int] | None = None) -> Graph:
-        """The edges of these types, or of all. It is undirected if each is listed both ways."""
-        kept = self._of_types(self.edges[:, 2], edge_types, "edge")
-        sources, targets, _ = self.edges[kept].T
-        graph = Graph.from_edges(self.ids, sources, targets, self.edge_weights[kept], directed=True)
-        matrix = graph.matrix()
-        return replace(graph, directed=bool((matrix != matrix.T).nnz))
-
-    def root_weights(self, node_types: Collection[int] | None = None) -> Array:
-        """Each node's weight, or 0 if it is not of these types."""
-        weights: Array = self.node_weights * self._of_types(self.node_types, node_types, "node")
-        if not weights.any():
-            raise InputError(self.path, "every root has node_weight 0", "Give them a weight of 1")
-        return weights
-
-    def floats(self, slot: int) -> Array:
-        """A slot as float32 [nodes, width]. A node that lacks it gets zeros."""
-        if slot not in self.float_slots:
-            held = ", ".join(map(str, self.float_slots)) or "none"
-            raise UsageError(f"{self.path} has no float slot {slot}; it has: {held}.")
-        sizes = np.diff(self.float_slots[slot].offsets)
-        width = int(sizes.max())
-        if (short := (sizes > 0) & (sizes < width)).any():
-            node = short.argmax()
-            problem = f"node {self.ids[node]} has {sizes[node]} numbers in float slot {slot}"
-            raise InputError(self.path, problem, f"Give it {width}, as others have")
-        matrix = np.zeros((len(sizes), width), np.float32)
-        matrix[sizes > 0] = self.float_slots[slot].values.reshape(-1, width)
-        return matrix
-
-    def _of_types(self, types: Array, wanted: Collection[int] | None, kind: str) -> Array:
-        present = np.unique(types).tolist()
-        if absent := [number for number in wanted or () if number not in present]:
-            known = ", ".join(map(str, present)) or "none"
-            raise UsageError(f"{self.path} has no {kind} of type {absent[0]}; it has: {known}.")
-        return np.isin(types, present if wanted is None else list(wanted))
+_SKIPPED = rf"\s*$|{COMMENT}"
 
 
 @dataclass
@@ -120,9 +66,9 @@ class _Reader:
                 number = self.meta.check("edge_type", _whole(edge_type))
                 self.edge_types.extend([number] * len(weights))
                 self.edge_weights.extend(_weights(weights.values()))
-        for kind, code in (("float", "f"), ("uint64", "Q")):
+        for kind, code, parse in (("float", "f", float), ("uint64", "Q", _whole)):
             for slot, values in (node.get(f"{kind}_feature") or {}).items():
-                if numbers := array(code, list(values)):
+                if numbers := array(code, map(parse, _listed(values))):
                     if not np.isfinite(numbers).all():
                         raise ValueError(f"float slot {slot} holds a number that is not finite")
                     number = self.meta.check(f"node_{kind}_feature", _whole(slot))
@@ -174,13 +120,17 @@ def read_euler(path: Path | Sequence[Path], meta: Path | None = None) -> EulerGr
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     lines = (line for chunk in read_chunks(path) for line in chunk.removesuffix("\n").split("\n"))
-    return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+    return ((number, line) for number, line in enumerate(lines, 1) if not re.match(_SKIPPED, line))
 
 
 def _whole(value: Any) -> int:
     if not str(value).isdecimal() or int(value) >= 2**64:
         raise ValueError(f"{value!r:.40} is not a whole number from 0 to 2^64 - 1")
     return int(value)
+
+
+def _listed(values: Any) -> list[Any]:
+    return values if isinstance(values, list) else [values]
 
 
 def _weights(values: Any) -> "array[float]":

@@ -5,6 +5,7 @@ The counts only check the graph. So a meta file that is found, and not named, ne
 
 import json
 import logging
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from trainshed.data.text_files import first_bytes, read_chunks, read_text
 from trainshed.errors import InputError
 
 log = logging.getLogger(__name__)
+_OPENS_JSON = rb"(\s*(#|//|```).*\n)*\s*\[?\s*\{"  # after any comments
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,5 @@ def _is_meta(path: Path) -> bool:
 
 def _json_start(path: Path) -> str:
     """The first of the text, if it opens a JSON object."""
-    if not first_bytes(path).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
-        return ""
-    return next(read_chunks(path))
+    head = first_bytes(path).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
+    return next(read_chunks(path)) if re.match(_OPENS_JSON, head) else ""

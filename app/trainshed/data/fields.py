@@ -21,7 +21,7 @@ from trainshed.errors import InputError
 
 log = logging.getLogger(__name__)
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
-_COMMENT = r"^(#|%|//)"
+COMMENT = r"^(#|%|//|```)"
 _PREAMBLE_ROWS = 10
 _SAMPLE_ROWS = 200
 
@@ -74,7 +74,13 @@ class Fields:
 
     def as_numbers(self, texts: Any, rows: Array, what: str) -> Array:
         """`rows` says which row each text came from."""
-        texts = pc.replace_substring(texts, ",", ".") if self.decimal_comma else texts
+        if self.decimal_comma and pc.any(pc.match_substring(texts, ",")).as_py():
+            if (place := pc.index(pc.match_substring(texts, "."), True).as_py()) >= 0:
+                problem = (
+                    f"the {what} {texts[place].as_py()[:40]!r} has a point, and others a comma"
+                )
+                raise self.error(rows[place], problem, "Use one decimal mark, and no other")
+            texts = pc.replace_substring(texts, ",", ".")
         try:
             with np.errstate(over="ignore"):
                 numbers: Array = pc.cast(texts, pa.float64()).to_numpy().astype(np.float32)
@@ -101,20 +107,27 @@ class Fields:
         return replace(self, offsets=self.offsets[rows:], lines=self.lines[rows:])
 
 
+def column_name(text: str) -> str:
+    """A header's name as it is compared: in lower case, with nothing between its words."""
+    return re.sub(r"[\s_-]", "", text.lower())
+
+
 def read_fields(path: Path, header_names: Collection[str] = ()) -> Fields:
     """A row near the top that holds two of `header_names` is the header."""
-    parts, numbers, first_line = [], [], 1
+    parts, numbers, first_line, comments = [], [], 1, 0
     for chunk in read_chunks(path):
         lines = pc.split_pattern(pa.array([chunk], pa.large_string()), "\n").flatten()
         bare = pc.utf8_trim_whitespace(lines)
-        wanted = pc.and_not(
-            pc.match_substring_regex(bare, r'[^\s,;"]'), pc.match_substring_regex(bare, _COMMENT)
-        )
+        is_comment = pc.match_substring_regex(bare, COMMENT)
+        wanted = pc.and_not(pc.match_substring_regex(bare, r'[^\s,;"]'), is_comment)
+        comments += is_comment.true_count
         parts.append(lines.filter(wanted))
         numbers.append(first_line + np.flatnonzero(wanted.to_numpy(zero_copy_only=False)))
         first_line += len(lines) - 1
     lines, line_numbers = pa.concat_arrays(parts), np.concatenate(numbers)
     del parts
+    if comments:  # an id such as #python would otherwise vanish without a word
+        log.info("%s: skipped %s lines that start with #, %% or //.", path, f"{comments:,}")
     if len(lines) and (declared := re.fullmatch(r"sep=(.)", lines[0].as_py().strip(" "))):
         lines, line_numbers, delimiter = lines[1:], line_numbers[1:], declared[1]
     else:
@@ -167,7 +180,7 @@ def _without_preamble(fields: Fields, header_names: Collection[str]) -> Fields:
     skipped = 0
     header: tuple[str, ...] = ()
     for number, row in enumerate(top[:_PREAMBLE_ROWS]):
-        names = tuple(re.sub(r"[\s_-]", "", name.lower()) for name in row)
+        names = tuple(map(column_name, row))
         if len(set(names) & set(header_names)) >= 2 and all(row):
             skipped, header = number, names
             break

@@ -1,46 +1,24 @@
-"""The graph reader of every graph job: edge lists, adjacency lists and matrices."""
+"""The graph reader of every graph job."""
 
 import logging
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import scipy.sparse
 
 from trainshed.contract import Array
 from trainshed.contract.graph_options import GraphOptions, type_numbers
 from trainshed.contract.options import flag
+from trainshed.data.edge_files import EdgeList, read_edges
 from trainshed.data.euler import read_euler
 from trainshed.data.euler_meta import is_euler
-from trainshed.data.fields import Fields, read_fields
 from trainshed.data.graph import Graph
-from trainshed.data.matrix_files import matrix_format, read_matrix
-from trainshed.data.node_ids import number_ids
+from trainshed.data.node_ids import look_alikes, number_ids
 from trainshed.data.text_files import expand, one_file
 from trainshed.errors import InputError, UsageError
 
 log = logging.getLogger(__name__)
-_SOURCE = ("source", "src", "from", "sourceid", "fromnodeid", "node1", "id1")
-_TARGET = ("target", "dst", "to", "targetid", "tonodeid", "node2", "id2", "destination")
-_WEIGHT = ("weight", "weights")
-_NAME_THE_FORMAT = (
-    "Mend the line, add a header (source, target, weight), or pass --format edgelist (two columns "
-    "count), weighted or adjlist"
-)
-
-
-@dataclass(frozen=True)
-class EdgeList:
-    """Edges as a file names them. The ids are Arrow string arrays."""
-
-    sources: Any
-    targets: Any
-    weights: Array | None
-    layout: str
-    other_nodes: Any = field(default_factory=lambda: pa.array([], pa.large_string()))
 
 
 def load_graph(options: GraphOptions) -> Graph:
@@ -53,6 +31,58 @@ def load_graph(options: GraphOptions) -> Graph:
         if getattr(o, name):
             raise UsageError(f"{flag(name)} is for Euler's JSON graph, and {paths[0]} is not one.")
     return read_graph(o.data, o.format, o.directed)
+
+
+def read_graph(patterns: list[str], layout: str = "auto", directed: bool = False) -> Graph:
+    paths = _files(patterns)
+    if _in_euler_format(paths, layout):
+        return _from_euler(paths, None, None, None)
+    parts = [read_edges(path, layout) for path in paths]
+    columns = ((p.sources, p.targets, p.other_sources) for p in parts)
+    ids, rows = number_ids(*(column for three in columns for column in three))
+    sources, targets = np.concatenate(rows[0::3]), np.concatenate(rows[1::3])
+    return join_edges(paths, parts, ids, sources, targets, directed)
+
+
+def join_edges(
+    paths: Sequence[Path],
+    parts: Sequence[EdgeList],
+    ids: list[str],
+    sources: Array,
+    targets: Array,
+    directed: bool,
+) -> Graph:
+    """Builds the graph and says what was dropped. An end of -1 is a node that is not in `ids`."""
+    known, weights = (sources >= 0) & (targets >= 0), None
+    if any(part.weights is not None for part in parts):
+        each = [np.ones(len(p.sources)) if p.weights is None else p.weights for p in parts]
+        weights = np.concatenate(each, dtype=np.float32)[known]
+    if not known.all():
+        sources, targets = sources[known], targets[known]
+    graph = Graph.from_edges(ids, sources, targets, weights, directed)
+    name = str(paths[0]) if len(paths) == 1 else f"{len(paths)} files"
+    if not graph.edges:
+        raise InputError(name, "it holds no edge between two nodes", "Write two ids on each line")
+
+    if alike := look_alikes(ids):
+        log.warning("%s: took %a and %a for two nodes. Write each id in one way.", name, *alike)
+    loops = int((sources == targets).sum())
+    weightless = 0 if weights is None else int(((weights == 0) & (sources != targets)).sum())
+    notes = {
+        "edges of unknown nodes dropped": int((~known).sum()),
+        "self-loops dropped": loops,
+        "edges of weight 0 dropped": weightless,
+        "repeats merged": len(sources) - loops - weightless - graph.edges,
+        "nodes with no edge": int(((graph.degrees == 0) & (graph.in_weights == 0)).sum()),
+        "dead ends": int(((graph.degrees == 0) & (graph.in_weights > 0)).sum()),
+    }
+    log.info(
+        "Read %s as %s: %s nodes, %s %s edges%s.",
+        *(name, parts[0].layout, f"{graph.nodes:,}", f"{graph.edges:,}"),
+        "directed" if directed else "undirected",
+        "".join(f"; {count:,} {what}" for what, count in notes.items() if count),
+    )
+    return graph
 
 
 def _files(patterns: list[str]) -> list[Path]:
@@ -76,109 +106,3 @@ def _from_euler(
         "directed" if graph.directed else "undirected",
     )
     return replace(graph, root_weights=roots)
-
-
-def read_graph(patterns: list[str], layout: str = "auto", directed: bool = False) -> Graph:
-    paths = _files(patterns)
-    if _in_euler_format(paths, layout):
-        return _from_euler(paths, None, None, None)
-    parts = [read_edges(path, layout) for path in paths]
-    ids, rows = number_ids(*(ids for p in parts for ids in (p.sources, p.targets, p.other_nodes)))
-    sources, targets, weights = np.concatenate(rows[0::3]), np.concatenate(rows[1::3]), None
-    if any(part.weights is not None for part in parts):
-        each = [np.ones(len(p.sources)) if p.weights is None else p.weights for p in parts]
-        weights = np.concatenate(each, dtype=np.float32)
-    graph = Graph.from_edges(ids, sources, targets, weights, directed)
-    name = str(paths[0]) if len(paths) == 1 else f"{len(paths)} files"
-    if not graph.edges:
-        raise InputError(name, "it holds no edge between two nodes", "Write two ids on each line")
-
-    loops = int((sources == targets).sum())
-    weightless = 0 if weights is None else int(((weights == 0) & (sources != targets)).sum())
-    notes = {
-        "self-loops dropped": loops,
-        "edges of weight 0 dropped": weightless,
-        "repeats merged": len(sources) - loops - weightless - graph.edges,
-        "nodes with no edge": int(((graph.degrees == 0) & (graph.in_weights == 0)).sum()),
-    }
-    log.info(
-        "Read %s as %s: %s nodes, %s %s edges%s.",
-        *(name, parts[0].layout, f"{graph.nodes:,}", f"{graph.edges:,}"),
-        "directed" if directed else "undirected",
-        "".join(f"; {count:,} {what}" for what, count in notes.items() if count),
-    )
-    return graph
-
-
-def read_edges(path: Path, layout: str = "auto") -> EdgeList:
-    if layout in ("mat", "npz") or matrix_format(path):
-        return _from_matrix(path)
-    fields = read_fields(path, (*_SOURCE, *_TARGET, *_WEIGHT))
-    source, target, weight = map(fields.find, (_SOURCE, _TARGET, _WEIGHT))
-    if source is not None and target is not None and layout != "adjlist":
-        if weight is None and layout == "weighted":
-            weight = 2
-        return _from_columns(fields, source, target, None if layout == "edgelist" else weight)
-    layout = _guess_layout(fields) if layout == "auto" else layout
-    if layout == "adjlist":
-        sources, targets = fields.first_and_rest("node")
-        return EdgeList(sources, targets, None, "an adjacency list", fields.column(0, "node"))
-    return _from_columns(fields, 0, 1, 2 if layout == "weighted" else None)
-
-
-def _guess_layout(fields: Fields) -> str:
-    counts = fields.counts
-    if counts.max() <= 2:
-        return "edgelist"
-    if np.isin(counts, (1, 3)).all():
-        return "weighted"
-    usual = int(np.bincount(counts[counts > 1]).argmax())
-    odd = (counts > 1) & (counts != usual)
-    # An adjacency list gives each node one line, and most of its nodes have one.
-    heads = pc.count_distinct(fields.column(0, "node")).as_py()
-    nodes = pc.count_distinct(fields.values[fields.offsets[0] :]).as_py()
-    if heads == len(fields) and 2 * heads > nodes and (usual > 3 or odd.mean() > 1 / 3):
-        return "adjlist"
-    row = int(odd.argmax())
-    others = f" where other lines have {usual}" if odd.any() else ", which is no known layout"
-    raise fields.error(row, f"{counts[row]} fields{others}", _NAME_THE_FORMAT)
-
-
-def _from_columns(fields: Fields, source: int, target: int, weight: int | None) -> EdgeList:
-    lone = (fields.counts == 1) & (source == 0)  # an id alone on its line is a node with no edge
-    rows, weights = np.flatnonzero(~lone), None
-    if weight is not None:
-        weights = fields.numbers(weight, "weight", rows)
-        if (weights < 0).any():
-            remedy = "Make it positive, or pass --format edgelist to ignore weights"
-            raise fields.error(rows[(weights < 0).argmax()], "the weight is negative", remedy)
-        if not fields.header and weights.size and weights.min() > 1e8:
-            log.warning(
-                "%s: took the third column for weights, but it looks like times. "
-                "--format edgelist ignores it.",
-                fields.path,
-            )
-    if lone.any():
-        first = fields.lines[lone.argmax()]
-        log.info(
-            "%s: took %d lone ids for nodes, first on line %d.", fields.path, lone.sum(), first
-        )
-    return EdgeList(
-        fields.column(source, "source", rows),
-        fields.column(target, "target", rows),
-        weights,
-        "an edge list" if weights is None else "a weighted edge list",
-        fields.column(0, "node", np.flatnonzero(lone)),
-    )
-
-
-def _from_matrix(path: Path) -> EdgeList:
-    matrix = scipy.sparse.coo_array(read_matrix(path, ("network", "adj", "adjacency", "A")))
-    if matrix.shape[0] != matrix.shape[1]:
-        raise InputError(path, f"the matrix is {matrix.shape}", "An adjacency matrix is square")
-    if (matrix.data < 0).any():
-        row = matrix.row[(matrix.data < 0).argmax()]
-        raise InputError(path, f"row {row} holds a negative weight", "Make it positive")
-    ids = pa.array(np.arange(matrix.shape[0])).cast(pa.large_string())
-    weights = matrix.data.astype(np.float32)
-    return EdgeList(ids.take(matrix.row), ids.take(matrix.col), weights, "a matrix", ids)

@@ -36,6 +36,7 @@ class WalkCorpus:
         self._starts = np.repeat(ends - size, pieces) + length * in_line
         self._ends = np.repeat(ends, pieces)
         self.counts = np.bincount(self._tokens).astype(np.float64)
+        self.is_paired = np.bincount(self._tokens, np.repeat(size > 1, size)) > 0
         log.info("Read %s walks over %s distinct ids.", f"{len(size):,}", f"{len(self.ids):,}")
 
     def __len__(self) -> int:

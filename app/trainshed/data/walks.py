@@ -31,7 +31,11 @@ def random_walks(
 @kernel
 def pick_edge(offsets: Array, cumulative: Array, node: int, chance: float) -> int:
     """One of the node's edges, by weight. `cumulative` is empty if all weigh the same."""
-    low, high = offsets[node], offsets[node + 1]
+    return pick_between(offsets[node], offsets[node + 1], cumulative, chance)
+
+
+@kernel
+def pick_between(low: int, high: int, cumulative: Array, chance: float) -> int:
     if len(cumulative) == 0:
         return int(low + int(chance * (high - low)))
     target = cumulative[low] + chance * (cumulative[high] - cumulative[low])
@@ -45,7 +49,8 @@ def pick_edge(offsets: Array, cumulative: Array, node: int, chance: float) -> in
 
 
 @kernel
-def has_edge(offsets: Array, neighbors: Array, source: int, target: int) -> bool:
+def first_edge_from(offsets: Array, neighbors: Array, source: int, target: int) -> int:
+    """The first of the source's edges that leads to `target` or to a later node."""
     low, high = offsets[source], offsets[source + 1]
     while low < high:
         middle = (low + high) // 2
@@ -53,7 +58,13 @@ def has_edge(offsets: Array, neighbors: Array, source: int, target: int) -> bool
             low = middle + 1
         else:
             high = middle
-    return bool(low < offsets[source + 1] and neighbors[low] == target)
+    return int(low)
+
+
+@kernel
+def has_edge(offsets: Array, neighbors: Array, source: int, target: int) -> bool:
+    edge = first_edge_from(offsets, neighbors, source, target)
+    return bool(edge < offsets[source + 1] and neighbors[edge] == target)
 
 
 @kernel

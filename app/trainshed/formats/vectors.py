@@ -32,10 +32,10 @@ def write_matrix(path: Path, rows: int, slices: Iterable[Array]) -> None:
             file.write(values.astype("<f4").tobytes())
 
 
-def read_slices(path: Path) -> Iterator[Array]:
+def read_slices(path: Path, rows: slice = slice(None)) -> Iterator[Array]:
     """Mapped anew for each slice, so that the pages read do not pile up."""
-    for first in range(0, len(np.load(path, mmap_mode="r")), _ROWS):
-        yield np.array(np.load(path, mmap_mode="r")[first : first + _ROWS])
+    for first in range(0, len(np.load(path, mmap_mode="r")[rows]), _ROWS):
+        yield np.array(np.load(path, mmap_mode="r")[rows][first : first + _ROWS])
 
 
 def write_vectors(folder: Path, ids: list[str], slices: Iterable[Array]) -> None:

@@ -67,3 +67,15 @@ def walk_loss(
     scores = tf.matmul(centres, contexts, transpose_b=True)
     losses = softplus(np.where(is_negative, 1, -1).astype(np.float32) * scores)
     return Term(tf.reduce_sum(weights * losses), tf.reduce_sum(pairs_by_centre), summed=True)
+
+
+def sampled_loss(
+    centres: Tensor, others: Tensor, biases: Tensor, weights: Tensor, positives: int
+) -> Tensor:
+    """The weighted sum of `-log sigmoid(±(centre · other + bias))`, for a few others each.
+
+    `centres` is [n, dim] and `others` [n, k, dim]: first the `positives`, then the negatives.
+    """
+    scores = tf.reduce_sum(centres[:, None] * others, axis=-1) + biases
+    signs = np.where(np.arange(others.shape[1]) < positives, -1, 1).astype(np.float32)
+    return tf.reduce_sum(weights * softplus(signs * scores))

@@ -81,7 +81,7 @@ class NodeVectors:
     def report_untrained(self, is_trained: Array) -> None:
         if count := int((~is_trained).sum()):
             log.warning(
-                "%s nodes, such as %r, are never trained on, so their vectors stay random.",
+                "Nodes that no example trains, whose vectors mean nothing: %s, such as %r.",
                 *(f"{count:,}", self.ids[is_trained.argmin()]),
             )
 
@@ -111,27 +111,7 @@ class NodeVectors:
 
 
 def unit_length(vectors: Array) -> Array:
-    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30))
-
-
-class LabelProbe:
-    """Scores nothing if there is no file of labels."""
-
-    def __init__(self, path: str | None, ids: list[str]):
-        self._path, self._ids = path, ids
-
-    @cached_property
-    def labels(self) -> Labels | None:
-        return read_labels(one_file(self._path), self._ids) if self._path else None
-
-    def scores(self, slices: Iterable[Array]) -> dict[str, float]:
-        """`slices` hold every node's vector, in order."""
-        if not self.labels:
-            return {}
-        return probe(pick_rows(slices, self.labels.nodes), self.labels.members)
-
-    def baselines(self) -> dict[str, Baseline]:
-        return majority_baselines(self.labels.members) if self.labels else {}
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-30))
 
 
 def pick_rows(slices: Iterable[Array], rows: Array) -> Array:

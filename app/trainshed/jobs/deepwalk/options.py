@@ -1,10 +1,17 @@
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import model_validator
 
 from trainshed.contract import Example, JobSpec, Trial, option
 from trainshed.contract.graph_options import GraphFormat, GraphOptions
+from trainshed.contract.options import flag
+
+_FOR_GRAPHS = ("directed", "hold_out", "meta", "node_types", "edge_types", "walks", "p", "q")
 
 
 class DeepwalkOptions(GraphOptions):
+    cannot_use = ("features", "split")
+
     format: GraphFormat | Literal["walks"] = option(  # type: ignore[assignment]
         "auto", "The layout of the graph's file. walks is a ready corpus, a walk on each line."
     )
@@ -16,6 +23,13 @@ class DeepwalkOptions(GraphOptions):
     noise_exponent: float = option(0.75, "Negatives go by degree to this power.", ge=0, le=4)
     p: float = option(1, "node2vec: a step back weighs 1/p.", ge=1e-6, le=1e6)
     q: float = option(1, "node2vec: a step further out weighs 1/q.", ge=1e-6, le=1e6)
+
+    @model_validator(mode="after")
+    def _ready_walks_have_no_graph(self) -> Self:
+        for name in _FOR_GRAPHS if self.format == "walks" else ():
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f"{flag(name)} needs a graph, not --format walks")
+        return self
 
 
 _SMALL = {"walks": 2, "walk_length": 20, "window": 5, "batch_size": 14, "epochs": 1.5, "lr": 0.1}

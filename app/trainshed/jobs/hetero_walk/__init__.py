@@ -1,0 +1,1 @@
+"""Vectors for typed graphs, from walks with restart."""

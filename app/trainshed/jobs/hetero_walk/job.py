@@ -1,0 +1,83 @@
+from functools import cached_property
+
+import numpy as np
+import tensorflow as tf
+
+from trainshed.contract import Array, Batch, Param, Tensor, Tensors, Term, Terms, Workspace
+from trainshed.data.epochs import PADDING
+from trainshed.data.randomness import generator, key, streams
+from trainshed.jobs.common.table_job import TableJob
+from trainshed.jobs.hetero_walk.metapaths import make_guide
+from trainshed.jobs.hetero_walk.options import HeteroWalkOptions
+from trainshed.jobs.hetero_walk.sampler import TypedNoise, TypedWalks
+from trainshed.jobs.hetero_walk.typed_vectors import TypedVectors
+from trainshed.nn.initializers import zeros
+from trainshed.nn.skipgram import sampled_loss, skipgram_parameters
+
+_WEIGHT_A_STEP = 4  # of the busiest node, whose updates add up
+_ROOTS_TRIED = 1024
+
+
+class HeteroWalk(TableJob):
+    options: HeteroWalkOptions
+    nodes: TypedVectors
+
+    def __init__(self, options: HeteroWalkOptions, workspace: Workspace):
+        self.options, self.nodes = options, TypedVectors(options, workspace)
+        if "batch_size" in workspace.undecided:
+            self.options = options.replace(batch_size=self._safe_batch_size())
+
+    @cached_property
+    def _walks(self) -> TypedWalks:
+        graph, types = self.nodes.graph, self.nodes.types
+        walks = TypedWalks(graph, types, make_guide(self.options, graph, types))
+        self.nodes.report_untrained(walks.reachable())
+        return walks
+
+    @cached_property
+    def _noise(self) -> TypedNoise:
+        return TypedNoise(self.nodes.graph, self.nodes.types, self.options.noise_exponent)
+
+    def _examples(self) -> int:
+        return len(self._walks.roots)
+
+    def _safe_batch_size(self) -> int:
+        """A type with few nodes puts much of every root's weight on each of them."""
+        roots = generator(self.options.seed, "batch size").choice(self._walks.roots, _ROOTS_TRIED)
+        batch = self._around(roots, np.arange(_ROOTS_TRIED))
+        loads = np.bincount(batch["vectors"].ravel() - PADDING, batch["weights"].ravel())
+        return int(np.clip(_WEIGHT_A_STEP * _ROOTS_TRIED / loads.max(), 1, self.options.batch_size))
+
+    def parameters(self) -> dict[str, Param]:
+        nodes = len(self.nodes.ids)
+        biases = Param((nodes,), zeros, table=True)
+        return skipgram_parameters(nodes, self.options.dim) | {"biases": biases}
+
+    def batches(self, first_step: int, count: int, shard: int) -> Batch:
+        numbers = self.epochs.block(first_step, count, shard)
+        roots = np.where(numbers == PADDING, PADDING, self._walks.roots[numbers])
+        return self._around(roots, self.epochs.serials(first_step, count, shard))
+
+    def _around(self, roots: Array, serials: Array) -> Batch:
+        o = self.options
+        chances = streams(key(o.seed, "walks"), serials)
+        visited = self._walks.visits(
+            roots, chances, o.walks, o.hops, o.restart, o.history == "walk"
+        )
+        chances = streams(key(o.seed, "noise"), serials)
+        others, weights = self._noise.contrast(roots, visited, chances, o.negatives)
+        return {"contexts": roots, "biases": roots, "vectors": others, "weights": weights}
+
+    def loss(self, params: Tensors, batch: Tensors, key: Tensor) -> Terms:
+        o, weights = self.options, batch["weights"]
+        roots, others, visits = params["contexts"], params["vectors"], o.walks * o.hops
+        count = tf.reduce_sum(tf.cast(batch["contexts"] != PADDING, tf.float32))
+        contrast = sampled_loss(roots, others, params["biases"][:, None], weights, visits)
+        # Both ends of each visit pay for their length.
+        squares = tf.reduce_sum(tf.square(others) + tf.square(roots)[:, None], axis=-1)
+        is_visit = (np.arange(others.shape[1]) < visits).astype(np.float32)
+        lengths = tf.reduce_sum(weights * is_visit * squares) / 2
+        return {
+            "contrast": Term(contrast, count, summed=True),
+            "penalty": Term(lengths, count, scale=o.penalty, summed=True),
+        }

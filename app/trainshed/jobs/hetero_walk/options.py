@@ -1,0 +1,66 @@
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from trainshed.contract import Example, JobSpec, Role, Trial, option
+from trainshed.contract.graph_options import GraphOptions
+
+
+class HeteroWalkOptions(GraphOptions):
+    cannot_use = ("features", "split", "meta", "node_types", "edge_types")
+
+    walks: int = option(4, "Walks from each root.", ge=1, le=1000)
+    hops: int = option(10, "Steps in a walk.", ge=1, le=1000)
+    restart: float = option(0.15, "Chance of going back to the root before a hop.", ge=0, le=1)
+    history: Literal["root", "walk"] = option(
+        "root", "Whose visits make a type likelier: all of the root's walks, or this one."
+    )
+    metapaths: str | None = option(None, "Paths of types: paper:author:paper,paper:subject:paper.")
+    metapath_file: str | None = option(None, "A meta-path on each line.", Role.INPUT)
+    guidance: Literal["metatree", "metagraph"] = option(
+        "metatree", "Follow the meta-paths in order, or take any step that one of them takes."
+    )
+    negatives: int = option(5, "Negatives for each type that a root's walks meet.", ge=1, le=1000)
+    noise_exponent: float = option(0.75, "Negatives go by degree to this power.", ge=0, le=4)
+    penalty: float = option(0.02, "Weight of the squared lengths of visited vectors.", ge=0)
+
+    @model_validator(mode="after")
+    def _paths_to_guide_by(self) -> Self:
+        if self.guidance == "metagraph" and not (self.metapaths or self.metapath_file):
+            raise ValueError("--guidance needs --metapaths or --metapath-file")
+        return self
+
+
+_SMALL = {
+    "dim": 16,
+    "walks": 2,
+    "hops": 3,
+    "batch_size": 64,
+    "epochs": 3.5,
+    "lr": 0.05,
+    "optimizer": "adam",
+}
+_GUIDED = {"metapaths": "image:image:image,image:pixel:image", "history": "walk", "hold_out": 0.1}
+
+SPEC = JobSpec(
+    name="hetero-walk",
+    summary="Node vectors for a typed graph, from walks with restart and meta-paths.",
+    job_class="trainshed.jobs.hetero_walk.job:HeteroWalk",
+    options=HeteroWalkOptions,
+    defaults={
+        "dim": 256,
+        "optimizer": "sgd",
+        "lr": 0.2,
+        "schedule": "linear",
+        "lr_floor": 0.0001,
+        "epochs": 80,
+        "batch_size": 32,
+        "log_every": "4096",
+    },
+    example=Example("trainshed.jobs.hetero_walk.example:images_and_pixels", {"dim": 64}),
+    scored_input="labels",
+    trials=(
+        Trial("schema", _SMALL | {"optimizer": "sgd", "lr": 0.3, "epochs": 6.5}, "micro_f1", 0.3),
+        Trial("metapaths", _SMALL | _GUIDED, "micro_f1", 0.3),
+    ),
+)

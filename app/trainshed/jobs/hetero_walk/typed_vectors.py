@@ -1,0 +1,52 @@
+"""The evaluation and export of vectors, where nodes have types."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from trainshed.contract import Array
+from trainshed.data.graph import Graph
+from trainshed.data.labels import Labels, read_labels
+from trainshed.data.link_split import sample_non_edges
+from trainshed.data.text_files import one_file, split_tag
+from trainshed.data.typed_graph import NodeTypes, bare_ids, read_typed_graph
+from trainshed.errors import UsageError
+from trainshed.formats.vectors import read_slices, write_vectors
+from trainshed.jobs.common.node_vectors import NodeVectors
+
+
+class TypedVectors(NodeVectors):
+    @cached_property
+    def types(self) -> NodeTypes:
+        return NodeTypes.of_ids(self.ids)
+
+    def read_graph(self) -> Graph:
+        return read_typed_graph(self.options.data, self.options.format, self.options.directed)
+
+    def read_labels(self) -> Labels | None:
+        if not self.options.labels:
+            return None
+        tag, path = split_tag(self.options.labels)
+        rows = self.types.rows(tag) if tag else slice(0, len(self.ids))
+        ids = bare_ids(self.ids[rows])
+        if len(set(ids)) < len(ids):
+            raise UsageError(
+                f"Ids repeat across types, so say whose labels these are: --labels TYPE={path}, "
+                f"where TYPE is one of {', '.join(self.types.names)}."
+            )
+        labels = read_labels(one_file(path), ids)
+        return replace(labels, nodes=labels.nodes + rows.start)
+
+    def non_edges_like(self, edges: Array) -> Array:
+        """Of the same two types as each edge; else types alone would tell the two apart."""
+        types, bounds = self.types.of(edges), self.types.bounds
+        among = bounds[types], bounds[types + 1]
+        return sample_non_edges(self.whole_graph, len(edges), self.options.seed, "non-edges", among)
+
+    def export(self, slices: Iterable[Array], folder: Path) -> None:
+        super().export(slices, folder)
+        for name in self.types.names:
+            rows = self.types.rows(name)
+            own = read_slices(folder / "vectors.npy", rows)
+            write_vectors(folder / "types" / name, bare_ids(self.ids[rows]), own)

@@ -1,0 +1,1 @@
+"""LINE: node vectors that keep first- and second-order proximity."""

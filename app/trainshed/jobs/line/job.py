@@ -1,0 +1,90 @@
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import tensorflow as tf
+
+from trainshed.contract import Array, Batch, Model, Param, Tensor, Tensors, Term, Terms, Workspace
+from trainshed.data.epochs import PADDING
+from trainshed.jobs.common.node_vectors import NodeVectors, unit_length
+from trainshed.jobs.common.table_job import TableJob
+from trainshed.jobs.line.edges import EdgeSampler
+from trainshed.jobs.line.options import LineOptions
+from trainshed.nn.initializers import uniform, zeros
+from trainshed.nn.skipgram import sampled_loss, skipgram_parameters
+
+_EDGES_A_NODE = 1000  # the default length of a run
+
+
+class Line(TableJob):
+    options: LineOptions
+
+    def __init__(self, options: LineOptions, workspace: Workspace):
+        self.options, self.nodes = options, NodeVectors(options, workspace)
+        if {"steps", "epochs"} <= workspace.undecided:
+            epochs = math.ceil(_EDGES_A_NODE * len(self.nodes.ids) / self._examples())
+            self.options = self.options.replace(epochs=epochs)
+        if "batch_size" in workspace.undecided:
+            safe = self._edges.safe_batch_size(options.batch_size)
+            self.options = self.options.replace(batch_size=safe)
+
+    @cached_property
+    def _edges(self) -> EdgeSampler:
+        o, graph = self.options, self.nodes.graph
+        edges = EdgeSampler(graph, o.negatives, o.noise_exponent, o.seed)
+        is_trained = edges.source_chances > 0
+        if o.order != 2:  # the first order moves both ends of an edge
+            is_trained[graph.neighbors[is_trained[graph.sources()]]] = True
+        self.nodes.report_untrained(is_trained)
+        return edges
+
+    def _examples(self) -> int:
+        return int(self.nodes.graph.degrees[self._edges.source_chances > 0].sum())
+
+    def parameters(self) -> dict[str, Param]:
+        nodes, dim = len(self.nodes.ids), self.options.dim
+        first = {1: dim, 2: 0, 3: dim // 2}[self.options.order]
+        params = {}
+        if first:
+            params["first"] = Param((nodes, first), uniform(0.5 / first), table=True)
+        if first < dim:
+            params |= skipgram_parameters(nodes, dim - first)
+            params["biases"] = Param((nodes,), zeros, table=True)
+        return params
+
+    def batches(self, first_step: int, count: int, shard: int) -> Batch:
+        drawn = self._edges.draw(self.epochs.serials(first_step, count, shard))
+        drawn[self.epochs.block(first_step, count, shard) == PADDING] = PADDING
+        sources, others = drawn[..., 0], drawn[..., 1:]
+        rows = {"first": drawn, "vectors": sources, "contexts": others, "biases": others}
+        return {name: rows[name] for name in self.parameters()}
+
+    def loss(self, params: Tensors, batch: Tensors, key: Tensor) -> Terms:
+        terms = {}
+        if "first" in batch:
+            sources, others = params["first"][:, 0], params["first"][:, 1:]
+            terms["first_order"] = _edge_loss(sources, others, 0.0, batch["first"][:, 1:])
+        if "vectors" in batch:
+            terms["second_order"] = _edge_loss(
+                params["vectors"], params["contexts"], params["biases"], batch["contexts"]
+            )
+        return terms
+
+    def vectors(self, model: Model) -> Iterator[Array]:
+        o = self.options
+        if o.order != 3:
+            yield from model.slices("first" if o.order == 1 else "vectors")
+            return
+        done = 0
+        for first in model.slices("first"):
+            halves = [first, model.rows("vectors", done + np.arange(len(first)))]
+            yield np.hstack([unit_length(half) if o.normalize else half for half in halves])
+            done += len(first)
+
+
+def _edge_loss(sources: Tensor, others: Tensor, biases: Tensor, other_rows: Tensor) -> Term:
+    """Each source's others are its edge's target, and then its negatives."""
+    weights = tf.cast(other_rows != PADDING, tf.float32)
+    total = sampled_loss(sources, others, biases, weights, positives=1)
+    return Term(total, tf.reduce_sum(weights[:, 0]), summed=True)

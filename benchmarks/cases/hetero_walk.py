@@ -1,0 +1,16 @@
+from harness import Case
+
+CASES = [
+    Case(
+        "hetero-walk",
+        "ACM, no features",
+        [
+            "--data=paper:author={data}/acm/pa.txt",
+            "--data=paper:subject={data}/acm/ps.txt",
+            "--labels=paper={data}/acm/labels.txt",
+        ],
+        ["micro_f1", "macro_f1"],
+        target="0.82",
+        published="0.819 (gensim's DeepWalk, untyped, 128 dimensions)",
+    ),
+]

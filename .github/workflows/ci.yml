@@ -1,0 +1,28 @@
+name: CI
+on:
+  push: {branches: [main]}
+  pull_request:
+permissions: {contents: read}
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.11", cache: pip, cache-dependency-path: requirements/*.txt}
+      - name: Start a cluster whose node sees the tests' temporary folders
+        run: |
+          mkdir -m 777 "$RUNNER_TEMP/tests"
+          kind create cluster --wait 120s --config - <<YAML
+          kind: Cluster
+          apiVersion: kind.x-k8s.io/v1alpha4
+          nodes:
+            - role: control-plane
+              extraMounts: [{hostPath: $RUNNER_TEMP/tests, containerPath: $RUNNER_TEMP/tests}]
+          YAML
+      - run: .ci/run
+        env:
+          LOAD_IMAGE: kind load docker-image
+          TMPDIR: ${{ runner.temp }}/tests

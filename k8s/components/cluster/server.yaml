@@ -1,0 +1,18 @@
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: any}
+spec:
+  serviceName: tasks
+  podManagementPolicy: Parallel
+  template:
+    metadata:
+      labels: {trainshed/task: "true"}
+    spec:
+      terminationGracePeriodSeconds: 5  # a server has nothing to save
+      containers:
+        - name: trainshed
+          env: [{name: TRAINSHED_THREADS, value: "0"}]  # from settings/options.env
+          ports: [{name: grpc, containerPort: 2222}]
+          readinessProbe: {tcpSocket: {port: grpc}, periodSeconds: 5}
+          # The port closes for some seconds between runs, while the process starts anew.
+          livenessProbe: {tcpSocket: {port: grpc}, periodSeconds: 15, failureThreshold: 12}

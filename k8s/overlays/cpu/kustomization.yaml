@@ -1,0 +1,7 @@
+# One pod, on CPUs.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../../base]
+components:
+  - ../../components/hardened
+  - ../../settings

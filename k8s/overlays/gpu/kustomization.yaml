@@ -1,0 +1,8 @@
+# One pod, on several GPUs.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../../base]
+components:
+  - ../../components/gpu
+  - ../../components/hardened
+  - ../../settings

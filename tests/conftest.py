@@ -1,8 +1,10 @@
+import logging
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support import small
 from trainshed.engine import runtime
 
 settings.register_profile(
@@ -30,3 +32,22 @@ def _clean_environment(tmp_path_factory):
 def placement():
     """Starts TensorFlow in this process, for tests of maths. All share these settings."""
     return runtime.start(threads=2, device="cpu", devices=1, gpu_memory=0)
+
+
+@pytest.fixture
+def graph(tmp_path):
+    return small.small_graph(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def unbroken(tmp_path_factory, placement):
+    """The folder of the small graph run, trained with nothing in its way."""
+    folder = tmp_path_factory.mktemp("unbroken")
+    small.train(folder / "run", small.small_graph(folder))
+    return folder / "run"
+
+
+@pytest.fixture
+def messages(caplog):
+    caplog.set_level(logging.INFO, "trainshed")
+    return caplog

@@ -3,16 +3,13 @@
 import pytest
 
 from support.commands import at_step, contents, manifest, result, trainshed
-from support.trials import trials
+from support.trials import on_clusters
 from trainshed.contract.options import overlay
 
 STEPS = 24
-IN_EVERY_CI_RUN = ("gpt-lm", "deepwalk")
 
 
-@pytest.mark.parametrize(
-    ("spec", "trial"), trials(lambda spec, position: position == 0 and spec.name in IN_EVERY_CI_RUN)
-)
+@pytest.mark.parametrize(("spec", "trial"), on_clusters(variants=True))
 def test_any_hardware_gives_one_result(spec, trial, tmp_path):
     """The moving run goes from four devices to one cluster to another, a third on each."""
     fixed = {"data": "example", "shards": 4, "threads": 2, "steps": STEPS, "log_every": 1}

@@ -17,3 +17,9 @@ def trials(is_quick):
         for spec in all_jobs()
         for position, trial in enumerate(spec.trials)
     ]
+
+
+def on_clusters(variants):
+    """One job of dense weights and one of tables are quick; the others are thorough."""
+    found = trials(lambda spec, position: position == 0 and spec.name in ("gpt-lm", "deepwalk"))
+    return [p for p in found if variants or p.values[1] is p.values[0].trials[0]]

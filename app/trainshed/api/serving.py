@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from trainshed import host
 from trainshed.contract import Declared, Options, Role, option
-from trainshed.engine import runtime
+from trainshed.engine import code_cache, runtime
 from trainshed.engine.cluster import topology
 from trainshed.engine.cluster.topology import PORT, Task
 from trainshed.errors import UsageError
@@ -28,6 +28,7 @@ class ServeOptions(Declared):
     threads: int = Options.model_fields["threads"]  # type: ignore[assignment]
     device: Literal["auto", "cpu", "gpu"] = Options.model_fields["device"]  # type: ignore[assignment]
     devices: int = Options.model_fields["devices"]  # type: ignore[assignment]
+    cache_dir: str | None = Options.model_fields["cache_dir"]  # type: ignore[assignment]
     gpu_memory: int = Options.model_fields["gpu_memory"]  # type: ignore[assignment]
 
 
@@ -54,7 +55,8 @@ def serve(options: ServeOptions) -> bool:
     if task.role == "evaluator":
         log.info("The chief evaluates, on the workers; an evaluator task has nothing to do.")
         return False
-    runtime.load()
+    runtime.load(code_cache.activate(host.cache_folder(options.cache_dir), "server"))
+    code_cache.keep_sealing()
     from trainshed.engine.cluster import server
 
     threads = options.threads or host.cpu_allowance()

@@ -28,7 +28,7 @@ from trainshed.runs.folder import RunFolder
 log = logging.getLogger(__name__)
 _RECOVERY = "_TRAINSHED_RECOVERY"  # what a chief that starts over hands to its successor
 _ISOLATED = "_TRAINSHED_ISOLATED"
-_MOST_RECOVERIES = 3  # in a row, without a new step
+_MOST_RECOVERIES = 5  # in a row, without a new step
 
 
 class CommandHooks(Hooks):

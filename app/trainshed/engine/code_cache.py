@@ -6,6 +6,8 @@ it has been sealed with a checksum, and all else is deleted before they look.
 
 import fcntl
 import os
+import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,8 +42,12 @@ class CodeCache:
                     seal.write_text(files.sha256(entry))
 
     def _entries(self) -> list[tuple[Path, Path]]:
-        found = [path for path in self.folder.rglob("*") if path.is_file() and path.suffix != _SEAL]
-        return [(path, path.with_name(path.name + _SEAL)) for path in found]
+        return [
+            (Path(parent, name), Path(parent, name + _SEAL))
+            for parent, _, names in os.walk(self.folder)
+            for name in names
+            if not name.endswith(_SEAL)
+        ]
 
 
 def activate(cache: Path, model: object) -> Path:
@@ -64,3 +70,14 @@ def activate(cache: Path, model: object) -> Path:
 def seal() -> None:
     for cache in _in_use:
         cache.seal()
+
+
+def keep_sealing() -> None:
+    """For a server, which does not know when it compiles or when it will be killed."""
+
+    def repeat() -> None:
+        while True:
+            time.sleep(3)
+            seal()
+
+    threading.Thread(target=repeat, name="sealer", daemon=True).start()

@@ -158,6 +158,7 @@ class Training:
             "lr": rates[-1],
             "grad_norm": rows[-1, 0],
             "step_norm": rows[-1, 1],
+            **stepper.notes,
         }
 
     def _end_epoch(self, span: Span) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import queue
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -27,6 +28,7 @@ class Stepper:
         self.shards = ShardPrograms(phase.loss, weights)
         self.function = wiring(partial(self._step, weights.placement.devices))
         self._feed = Feed(self._batches, ahead=2)
+        self.notes: dict[str, float] = {}  # more to log about the last call
 
     def reach(self, step: int) -> int:
         """The most steps that one call can take from here."""
@@ -112,12 +114,15 @@ class AsyncStepper(Stepper):
 
     def run(self, step: int, rates: Array) -> Array:
         batches = [self._feed.take(step + offset) for offset in range(len(rates))]
-        return np.stack(list(self._threads.map(self._on_idle_worker, batches, rates)))
+        began = time.perf_counter()
+        rows, seconds = zip(*self._threads.map(self._on_idle_worker, batches, rates), strict=True)
+        self.notes["steps_in_flight"] = sum(seconds) / (time.perf_counter() - began)
+        return np.stack(rows)
 
-    def _on_idle_worker(self, batches: Future[list[Batch]], rate: np.float32) -> Array:
-        function = self._idle.get()
+    def _on_idle_worker(self, coming: Future[list[Batch]], rate: float) -> tuple[Array, float]:
+        batches, function, began = coming.result(), self._idle.get(), time.perf_counter()
         try:
-            return np.asarray(function(batches.result(), np.asarray(rate)))
+            return np.asarray(function(batches, np.asarray(rate))), time.perf_counter() - began
         finally:
             self._idle.put(function)
 

@@ -61,7 +61,8 @@ def leading(topology: Topology, options: Options, hooks: Hooks) -> Iterator[Plac
             raise PeerLostError(
                 "Every task answers, but they cannot all reach each other and this one, at "
                 f"{topology.leader.address}. Check --chief and the network policy. TensorFlow "
-                f"says: {error.message.strip().splitlines()[0]}"
+                f"says: {error.message.strip().splitlines()[0]}",
+                [str(topology.leader)],  # its name may still lead to its predecessor's address
             ) from None
         raise
     finally:

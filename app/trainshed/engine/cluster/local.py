@@ -76,6 +76,7 @@ def _start(task: Task, options: Options) -> "subprocess.Popen[bytes]":
     }
     command = [sys.executable, "-m", "trainshed", "serve", "--attached", "--no-stay"]
     command += [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
+    command += [f"--cache-dir={options.cache_dir}"] if options.cache_dir else []
     # Its standard input closes when this process dies, however it dies. Its own session keeps
     # Ctrl-C from killing it before the chief has saved.
     return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)

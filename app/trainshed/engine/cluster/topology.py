@@ -49,12 +49,12 @@ class Topology:
 
 
 def addresses(listed: str) -> list[str]:
-    """`a:1,b-{0..2}`: a range stands for each of its numbers, and the port may be left out."""
+    """`a:1,b-{0..2},c-{0..<3}`: a range stands for its numbers. The port may be left out."""
     found = []
     for entry in filter(None, (part.strip() for part in listed.split(","))):
-        match = re.fullmatch(r"(.*)\{(\d+)\.\.(\d+)\}(.*)", entry)
-        numbers = range(int(match[2]), int(match[3]) + 1) if match else ()
-        for address in [f"{match[1]}{n}{match[4]}" for n in numbers] if match else [entry]:
+        match = re.fullmatch(r"(.*)\{(\d+)\.\.(<?)(\d+)\}(.*)", entry)
+        numbers = range(int(match[2]), int(match[4]) + (not match[3])) if match else ()
+        for address in [f"{match[1]}{n}{match[5]}" for n in numbers] if match else [entry]:
             parts = re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\])(?::(\d{1,5}))?", address)
             if not parts:
                 raise UsageError(f"{address!r} is not an address. Write HOST:PORT.")

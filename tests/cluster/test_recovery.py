@@ -1,0 +1,71 @@
+"""The promise while tasks die and freeze, for every registered job."""
+
+import signal
+
+import pytest
+
+from support.commands import logged, manifest, result, trainshed
+from support.trials import on_clusters
+from trainshed.contract.options import overlay
+
+
+@pytest.mark.parametrize(("spec", "trial"), on_clusters(variants=False))
+def test_killed_and_frozen_tasks_leave_the_result_alone(spec, trial, tasks, tmp_path):
+    fixed = {"data": "example", "shards": 4, "threads": 2, "steps": 120}
+    options = overlay(trial.options, fixed, {"log_every": 1, "checkpoint_every": 4})
+    trainshed("train", spec.name, out=tmp_path / "alone", **options)
+
+    run = tmp_path / "spread"
+    chief = tasks.start("train", spec.name, out=run, peer_timeout=15, **options, **tasks.flags)
+    chief.expect(r"Waiting for ps 0 .*, worker 0 .*, worker 1 ")
+    ps, first, second = map(tasks.serve, ("ps0", "worker0", "worker1"))
+
+    def after_some_steps():
+        for _ in range(10):
+            chief.expect(r"step \d+/")
+
+    for victim, name in ((second, "worker 1"), (ps, "ps 0")):
+        after_some_steps()
+        victim.kill()
+        chief.expect(rf"Lost {name} .* Recovering")
+        victim.start()
+        chief.expect("Resuming from step")
+
+    after_some_steps()
+    chief.kill()
+    chief.start()
+    chief.expect("Resuming from step")
+
+    after_some_steps()
+    first.process.send_signal(signal.SIGSTOP)
+    chief.expect(r"Lost worker 0 .* Recovering")
+    first.process.send_signal(signal.SIGCONT)
+
+    for task in (chief, ps, first, second):
+        task.ends_with(0)
+    assert result(run) == result(tmp_path / "alone")
+    resumed_from = [restart["from_step"] for restart in manifest(run)["restarts"]]
+    assert len(resumed_from) >= 4
+    assert min(resumed_from) > 0
+    assert ps.output.count("Serving as") >= 5  # a new process for each chief, so nothing piles up
+
+
+def test_async_learns_as_well_overlaps_steps_and_outlives_a_worker(tasks, tmp_path):
+    shape = {"layers": 1, "heads": 2, "width": 32, "context": 32, "batch_size": 32}
+    options = {"data": "example", "threads": 2, "shards": 1, "steps": 700, "lr": 0.003, **shape}
+    options |= {"warmup": 50, "log_every": 32, "checkpoint_every": 64}
+    trainshed("train", "gpt-lm", out=tmp_path / "sync", **options)
+
+    run = tmp_path / "async"
+    ps, first, second = map(tasks.serve, ("ps0", "worker0", "worker1"))
+    chief = tasks.start("train", "gpt-lm", out=run, async_=True, **options, **tasks.flags)
+    chief.expect("step 576/")
+    second.kill()
+    chief.expect("Going on without worker 1")
+    for task in (chief, ps, first):
+        task.ends_with(0)
+
+    assert not manifest(run)["repeatable"]
+    assert max(entry["steps_in_flight"] for entry in logged(run)[1:]) > 1.5
+    expected = result(tmp_path / "sync")["metrics"]["val_loss"]
+    assert result(run)["metrics"]["val_loss"] == pytest.approx(expected, rel=0.05)

@@ -1,0 +1,110 @@
+"""Who is who, and what the chief refuses."""
+
+import json
+import socket
+
+import pytest
+
+from support.commands import result, trainshed
+from trainshed.contract import Param
+from trainshed.engine.cluster.topology import Task, addresses, from_tf_config
+from trainshed.engine.placement import Part, Placement
+from trainshed.errors import UsageError
+
+
+def test_tf_config_makes_train_serve_and_servers_exit_with_the_run(
+    tasks, graph, tmp_path, unbroken
+):
+    cluster = {
+        "ps": [tasks.address["ps0"]],
+        "worker": [tasks.address["worker0"], tasks.address["worker1"]],
+    }
+
+    def start(role, index):
+        config = {
+            "cluster": cluster,
+            "task": {"type": role, "index": index},
+            "environment": "cloud",
+        }
+        options = graph | {"out": tmp_path / "run", "threads": 2, "shards": 1}
+        return tasks.start("train", "deepwalk", env={"TF_CONFIG": json.dumps(config)}, **options)
+
+    everyone = [start("worker", 1), start("worker", 0), start("ps", 0)]
+    for task in everyone:
+        task.ends_with(0)
+    assert result(tmp_path / "run") == result(unbroken)  # which took the fused path
+
+    for task in everyone:
+        task.start()
+    for task in everyone:
+        task.ends_with(0)
+    assert "already finished" in everyone[1].output
+
+
+def test_the_chief_names_a_worker_that_would_change_the_result(tasks, graph, tmp_path):
+    def refusal(**more):
+        done = trainshed(
+            "train", "deepwalk", out=tmp_path / "run", code=2, **graph, **tasks.flags, **more
+        )
+        return done.stderr
+
+    ps, first = tasks.serve("ps0", stay=True), tasks.serve("worker0", stay=True)
+    odd = tasks.serve("worker1", threads=3)
+    assert f"worker 1 ({tasks.address['worker1']}) has 3 threads" in (message := refusal(threads=2))
+    assert "Start it with --threads 2" in message
+    odd.ends_with(0)
+
+    tasks.serve("worker1", env={"XLA_FLAGS": "--xla_cpu_enable_fast_math=true"})
+    assert "/job:worker/replica:0/task:1/device:CPU:0 computes other bytes" in refusal(threads=2)
+    assert (ps.process.poll(), first.process.poll()) == (None, None)
+
+
+def test_the_chief_gives_up_at_its_deadline(tasks, graph, tmp_path):
+    done = trainshed(
+        "train", "deepwalk", out=tmp_path / "run", wait=1, code=140, **graph, **tasks.flags
+    )
+    assert f"Gave up on ps 0 ({tasks.address['ps0']})" in done.stderr
+
+
+def test_a_busy_port_is_named(tasks):
+    with socket.create_server(("", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert (
+            f"Cannot listen on port {port}"
+            in trainshed("serve", role="ps", port=port, code=2).stderr
+        )
+
+
+def test_tf_config_as_operators_write_it(monkeypatch):
+    def read(cluster, role="master", index=0):
+        monkeypatch.setenv(
+            "TF_CONFIG", json.dumps({"cluster": cluster, "task": {"type": role, "index": index}})
+        )
+        return from_tf_config()
+
+    topology, own = read({"master": ["m:1"], "worker": {"3": "w:2"}, "evaluator": ["e:3"]})
+    assert own == topology.leader == Task("chief", 0, "m:1")
+    assert topology.servers == (Task("worker", 3, "w:2"),)
+    assert read({"master": ["m:1"]}) is None
+    with pytest.raises(UsageError, match="ps 4 is not in the cluster"):
+        read({"chief": ["m:1"], "ps": ["p:1"]}, "ps", 4)
+
+
+def test_addresses():
+    assert addresses("a:1, b-{0..1}.x,c{0..<1}:9,d{0..<0}") == [
+        "a:1",
+        "b-0.x:2222",
+        "b-1.x:2222",
+        "c0:9",
+    ]
+    with pytest.raises(UsageError, match="not an address"):
+        addresses("a:b")
+
+
+def test_parameters_are_spread_by_size_and_big_tables_split():
+    shapes = {"a": (50, 4), "b": (30, 4), "c": (25, 4)}
+    params = {name: Param(shape, None) for name, shape in shapes.items()}
+    params["table"] = Param((10_001, 64), None, table=True)
+    parts = Placement((("w",),), ("p", "q"), "", remote=True).spread(params)
+    assert parts["table"] == [Part("p", 0, 5000), Part("q", 5000, 5001)]
+    assert [parts[name][0].device for name in "abc"] == ["p", "q", "q"]

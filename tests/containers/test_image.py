@@ -1,0 +1,60 @@
+import json
+
+import pytest
+
+import trainshed
+from support.commands import contents, logged, manifest, result, wait_until
+from support.containers import docker_run, shell
+from support.small import small_graph, small_text
+
+pytestmark = [pytest.mark.container, pytest.mark.xdist_group("containers")]
+
+
+def test_labels(image):
+    [described] = json.loads(shell("docker", "image", "inspect", image).stdout)
+    labels = described["Config"]["Labels"]
+    assert labels["org.opencontainers.image.version"] == trainshed.__version__
+    head = shell("git", "rev-parse", "HEAD").stdout.strip()
+    assert labels["org.opencontainers.image.revision"].startswith(head)
+    assert described["Config"]["User"] == "10001:10001"
+
+
+@pytest.mark.parametrize(
+    ("job", "write", "steps"), [("gpt-lm", small_text, 3000), ("deepwalk", small_graph, 6000)]
+)
+def test_stop_kill_and_resume(job, write, steps, image, volumes):
+    options = {k: str(v).replace(str(volumes), "") for k, v in write(volumes / "data").items()}
+    options |= {"steps": steps, "checkpoint_every": 100, "select_every": 500, "threads": 2}
+    docker_run(image, volumes, "train", job, out="/runs/unbroken", **options)
+
+    run = volumes / "runs/broken"
+    options |= {"out": "/runs/broken", "summary_dir": "/summaries/broken"}
+    for command, code in (("stop", 143), ("kill", 137)):
+        reached = len(logged(run))
+        container = docker_run(
+            image, volumes, "train", job, docker=["-d"], **options
+        ).stdout.strip()
+        try:
+            wait_until(lambda reached=reached: len(logged(run)) > reached + 250, "some steps")
+            shell("docker", command, container)
+            assert int(shell("docker", "wait", container).stdout) == code
+        finally:
+            shell("docker", "rm", "--force", "--volumes", container)
+    docker_run(image, volumes, "resume", "/runs/broken")
+
+    assert result(run) == result(volumes / "runs/unbroken")
+    assert contents(run / "export") == contents(volumes / "runs/unbroken/export")
+    first, second = (restart["from_step"] for restart in manifest(run)["restarts"])
+    assert 0 < first < second
+    assert manifest(run)["image"].startswith(f"{trainshed.__version__}-cpu@")
+    assert list(volumes.glob("summaries/broken/events.out.tfevents.*"))
+    assert {path.stat().st_uid for path in run.rglob("*")} == {4321}
+
+
+def test_a_quota_and_an_unwritable_volume_are_noticed(image, volumes):
+    (volumes / "runs").chmod(0o555)
+    refusal = docker_run(image, volumes, "train", "deepwalk", data="example", out="/runs/a", code=2)
+    assert "cannot be written by user 4321" in refusal.stderr
+    report = docker_run(image, volumes, "doctor", docker=["--rm", "--cpus=1"], code=1).stdout
+    assert "CPU allowance  1\n" in report
+    assert "NOT writable by user 4321" in report

@@ -1,0 +1,77 @@
+"""Real processes under signals, a full disk and a damaged cache."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.commands import COMMAND, at_step, flags, manifest, result, trainshed
+from trainshed.runs.checkpoints import Checkpoints
+
+OPERATIONS_IN_A_SAVE = 12
+
+
+@pytest.fixture
+def options(graph, tmp_path):
+    return graph | {"out": tmp_path / "run", "threads": 2}
+
+
+@pytest.mark.parametrize(
+    "moments",
+    [
+        pytest.param([3, 6, 8], id="some"),
+        pytest.param(range(1, OPERATIONS_IN_A_SAVE + 1), id="all", marks=pytest.mark.thorough),
+    ],
+)
+def test_a_kill_at_any_point_of_a_save(moments, options, unbroken):
+    options |= {"checkpoint_every": 2, "keep": 2}
+    trainshed("train", "deepwalk", **options, trip=at_step("SIGINT", 6), code=130)
+    for moment in moments:
+        trainshed("train", "deepwalk", **options, trip=("SIGKILL", "disk", moment), code=-9)
+        checkpoints = Checkpoints(options["out"] / "checkpoints")
+        assert len([checkpoints.open(step) for step in checkpoints.steps()]) >= 2
+    trainshed("train", "deepwalk", **options)
+    assert result(options["out"]) == result(unbroken)
+    assert not list(options["out"].rglob(".trainshed-partial*"))
+
+
+def test_sigterm_at_start_up_and_a_damaged_cache(options, unbroken, tmp_path):
+    options["cache_dir"] = tmp_path / "cache"
+    trainshed("train", "deepwalk", **options, trip=("SIGTERM", "log", "^Read "), code=143)
+    trainshed("train", "deepwalk", **options, trip=("SIGTERM", "disk", 2), code=143)
+    assert result(options["out"])["status"] == "interrupted"
+    entries = [path for kind in ("*.pb", "*.nb?") for path in options["cache_dir"].rglob(kind)]
+    assert {path.suffix for path in entries} == {".pb", ".nbi", ".nbc"}
+    for path in entries:
+        path.write_bytes(path.read_bytes()[:40])
+    trainshed("resume", options["out"], cache_dir=options["cache_dir"])
+    assert result(options["out"]) == result(unbroken)
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(options, unbroken, tmp_path):
+    private_mounts = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+    if (
+        not Path("/usr/bin/unshare").exists()
+        or subprocess.run([*private_mounts, "true"]).returncode
+    ):
+        pytest.skip("this user cannot mount a small disk")
+    disk, rescued = tmp_path / "disk", tmp_path / "rescued"
+    disk.mkdir()
+    train = shlex.join([*COMMAND, "train", "deepwalk", *flags(options | {"checkpoint_dir": disk})])
+    # The stamp takes one page, and a checkpoint two.
+    script = f'mount -t tmpfs -o size=24k none "$0"; {train}; code=$?; cp -a "$0" "$1"; exit $code'
+    full = subprocess.run(
+        [*private_mounts, "sh", "-c", script, disk, rescued], capture_output=True, text=True
+    )
+    assert full.returncode == 1
+    assert f"Cannot save step 30 in {disk}: No space left on device" in full.stderr
+    assert sorted(path.name for path in rescued.iterdir()) == [
+        ".trainshed-run",
+        "step-000010",
+        "step-000020",
+    ]
+    trainshed("resume", options["out"], checkpoint_dir=rescued)
+    assert manifest(options["out"])["restarts"][-1]["from_step"] == 20
+    assert result(options["out"]) == result(unbroken)

@@ -102,9 +102,12 @@ def neighbors(
     run: Run,
     node: Annotated[str, typer.Argument(metavar="ID")],
     top: Annotated[int, typer.Option(min=1, help="How many to list.")] = 10,
+    relation: Annotated[
+        str | None, typer.Option(help="For decgcn: sim lists substitutes, and cor complements.")
+    ] = None,
 ) -> None:
     """List the nodes whose vectors are nearest to one node's."""
     from trainshed.api import neighbors as search  # Arrow is slow to import
 
-    for other, score in search.neighbors(RunFolder.open(run), node, top):
+    for other, score in search.neighbors(RunFolder.open(run), node, top, relation):
         say(f"{other}\t{score:.4f}")

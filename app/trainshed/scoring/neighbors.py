@@ -1,4 +1,4 @@
-"""Nearest neighbours by cosine, over vectors that arrive a slice at a time."""
+"""Nearest neighbours by cosine or by dot product, over vectors that arrive a slice at a time."""
 
 from collections.abc import Iterable
 
@@ -14,6 +14,12 @@ def _unit(vectors: Array) -> Array:
 def nearest(
     query: Array, slices: Iterable[Array], own_row: int, count: int
 ) -> list[tuple[int, float]]:
-    cosines = np.concatenate([_unit(vectors) @ _unit(query) for vectors in slices])
-    best = np.argsort(-cosines, kind="stable")[: count + 1]
-    return [(int(row), float(cosines[row])) for row in best if row != own_row][:count]
+    return highest(_unit(query), map(_unit, slices), own_row, count)
+
+
+def highest(
+    query: Array, slices: Iterable[Array], own_row: int, count: int
+) -> list[tuple[int, float]]:
+    products = np.concatenate([vectors @ query for vectors in slices])
+    best = np.argsort(-products, kind="stable")[: count + 1]
+    return [(int(row), float(products[row])) for row in best if row != own_row][:count]

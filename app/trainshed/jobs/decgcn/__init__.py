@@ -1,0 +1,1 @@
+"""DecGCN: substitutes and complements, each with its own vectors."""

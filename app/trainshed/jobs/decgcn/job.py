@@ -1,0 +1,146 @@
+"""DecGCN (Liu et al., 2020): an item has one vector for substitutes and one for complements."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from trainshed.contract import (
+    Array,
+    Baseline,
+    Batch,
+    Model,
+    Param,
+    Selection,
+    Tensor,
+    Tensors,
+    Terms,
+    Workspace,
+)
+from trainshed.data.randomness import key
+from trainshed.data.roots import Roots
+from trainshed.formats.vectors import read_slices, write_matrix, write_vectors
+from trainshed.jobs.common.sage_encoder import Surroundings
+from trainshed.jobs.common.sage_links import LinkModel
+from trainshed.jobs.decgcn.items import Items
+from trainshed.jobs.decgcn.options import RELATIONS, DecgcnOptions
+from trainshed.jobs.decgcn.transfer import transfer, transfer_parameters
+from trainshed.scoring.ranking import by_popularity, mrr
+
+_FEWEST_STEPS = 400
+_MANY_NEGATIVES = 100
+
+
+class Decgcn:
+    refreshes_export = False
+
+    def __init__(self, options: DecgcnOptions, workspace: Workspace):
+        self.options, self.items = options, Items(options, workspace)
+        self.links = {
+            name: LinkModel(name, options, self.items.inputs, options.co_attention)
+            for name in RELATIONS
+        }
+        if undecided := workspace.undecided:
+            pairs = self.epoch_size()
+            self.options = options.sparing(undecided, pairs).long_enough(
+                undecided, pairs, _FEWEST_STEPS
+            )
+
+    @cached_property
+    def _roots(self) -> Roots:
+        """An item is drawn as often as it has pairs, so that every pair is learnt alike."""
+        return Roots(self.items.weights * self.items.pairs_of_each, self.options, self.epoch_size())
+
+    @cached_property
+    def _noise(self) -> Roots:
+        return Roots(self.items.weights, self.options)
+
+    def parameters(self) -> dict[str, Param]:
+        params = self.links["sim"].parameters() | self.links["cor"].parameters()
+        return params | transfer_parameters(self.options.dim) if self.options.transfer else params
+
+    def epoch_size(self) -> int:
+        return math.ceil(int(self.items.pairs_of_each.sum()) / 2)
+
+    def batch(self, step: int, shard: int) -> Batch:
+        roots, around = self._roots.of_step(step, shard), self.items.training
+        stream = key(self.options.seed, "batch", step, shard)
+        pairs = {n: self.links[n].pairs(around[n].graphs[0], roots, stream) for n in RELATIONS}
+        hidden = np.concatenate(list(pairs.values()))
+        batch: Batch = {}
+        for name, link in self.links.items():
+            batch |= link.batch(around[name], pairs[name], self._noise, stream, hidden)
+        return batch
+
+    def _targets(self, params: Tensors, sim: Tensor, cor: Tensor) -> tuple[Tensor, Tensor]:
+        return transfer(params, sim, cor) if self.options.transfer else (sim, cor)
+
+    def loss(self, params: Tensors, batch: Tensors, key: Tensor) -> Terms:
+        sim, sim_contexts = self.links["sim"].encode(params, batch, key)
+        cor, cor_contexts = self.links["cor"].encode(params, batch, key)
+        sim, cor = self._targets(params, sim, cor)
+        sim_loss, sim_mrr = self.links["sim"].terms(batch, sim, sim_contexts)
+        cor_loss, cor_mrr = self.links["cor"].terms(batch, cor, cor_contexts)
+        return {"sim_loss": sim_loss, "cor_loss": cor_loss, "sim_mrr": sim_mrr, "cor_mrr": cor_mrr}
+
+    def forward(self, params: Tensors, batch: Tensors) -> Tensors:
+        encoded = (link.target(params, batch) for link in self.links.values())
+        return {"vectors": tf.stack(self._targets(params, *encoded), axis=1)}
+
+    def _vectors(
+        self, model: Model, around: dict[str, Surroundings], items: Array
+    ) -> Iterator[Array]:
+        """Slices of [items, relations, dim]."""
+        sim, cor = self.links["sim"].target, self.links["cor"].target
+
+        def batch_of(roots: Array) -> Batch:
+            return sim.batch(around["sim"], roots) | cor.batch(around["cor"], roots)
+
+        return sim.in_slices(model, self.forward, batch_of, items, around["sim"])
+
+    def selection(self) -> Selection | None:
+        validates = any(part == "val" for part, _ in self.items.rankings)
+        return Selection("val_mrr", higher_is_better=True) if validates else None
+
+    def evaluate(self, model: Model) -> dict[str, float]:
+        rankings, around = self.items.rankings, self.items.training
+        if not rankings:
+            return {}
+        queries = np.unique(np.concatenate([ranking.queries for ranking in rankings.values()]))
+        vectors, shares = np.concatenate(list(self._vectors(model, around, queries))), {}
+        for (part, name), ranking in rankings.items():
+            own = vectors[np.searchsorted(queries, ranking.askers), RELATIONS.index(name)]
+            shares[part, name] = self.links[name].shares_ahead(model, around[name], ranking, own)
+        return self._scores(shares)
+
+    def baselines(self) -> dict[str, Baseline]:
+        shares = {}
+        for (part, name), ranking in self.items.rankings.items():
+            degrees = self.items.training[name].graphs[0].in_weights
+            shares[part, name] = ranking.shares_ahead(by_popularity(degrees))
+        return {name: Baseline("popularity", value) for name, value in self._scores(shares).items()}
+
+    def _scores(self, shares: dict[tuple[str, str], Array]) -> dict[str, float]:
+        negatives = self.options.negatives
+        tested = {name: found for (part, name), found in shares.items() if part == "test"}
+        scores = {f"{name}_mrr": mrr(found, negatives) for name, found in tested.items()}
+        for name, found in tested.items():
+            scores[f"{name}_mrr_{_MANY_NEGATIVES}"] = mrr(found, _MANY_NEGATIVES)
+        validated = [mrr(found, negatives) for (part, _), found in shares.items() if part == "val"]
+        return scores | {"val_mrr": float(np.mean(validated))} if validated else scores
+
+    def export(self, model: Model, folder: Path) -> None:
+        """Upstream's four matrices, and both vectors side by side as any graph job writes them."""
+        ids, around, dim = self.items.ids, self.items.whole, self.options.dim
+        items = np.arange(len(ids))
+        slices = self._vectors(model, around, items)
+        write_vectors(folder, ids, (vectors.reshape(len(vectors), -1) for vectors in slices))
+        for number, (name, link) in enumerate(self.links.items()):
+            both = read_slices(folder / "vectors.npy")
+            own = (vectors[:, number * dim : (number + 1) * dim] for vectors in both)
+            write_matrix(folder / f"{name}_embedding.npy", len(ids), own)
+            contexts = link.context.vectors(model, around[name], items)
+            write_matrix(folder / f"{name}_weight.npy", len(ids), contexts)

@@ -1,0 +1,81 @@
+from typing import Any
+
+from pydantic import field_validator
+
+from trainshed.contract import Example, JobSpec, Role, Trial, option
+from trainshed.jobs.common.sage_options import SageOptions
+
+RELATIONS = ("sim", "cor")
+
+
+class DecgcnOptions(SageOptions):
+    cannot_use = ("labels", "split", "edge_types")
+
+    features: str | None = option(None, "An item and its categories on each line.", Role.INPUT)
+    test: list[str] | None = option(
+        None, "Pairs to score in place of a random share: sim=FILE, cor=FILE.", Role.INPUT
+    )
+    co_attention: bool = option(True, "The structure step. Without it, the model is DecGCN/ST.")
+    transfer: bool = option(True, "The semantic step. Without it, the model is DecGCN/SE.")
+
+    @field_validator("test", mode="before")
+    @classmethod
+    def _one_file_or_several(cls, value: Any) -> Any:
+        return value.strip().splitlines() if isinstance(value, str) else value
+
+
+_PAPER = {
+    "dim": 128,
+    "context_encoder": True,
+    "loss": "sigmoid",
+    "dropout": 0,
+    "batch_size": 512,
+    "epochs": 20,
+    "lr": 1e-4,
+    "schedule": "constant",
+}
+_SMALL = {
+    "dim": 16,
+    "id_dim": 16,
+    "fanouts": "3",
+    "dropout": 0.1,
+    "batch_size": 126,
+    "shared_negatives": 16,
+    "lr": 0.02,
+    "epochs": 3,
+    "select_every": "1epochs",
+}
+
+SPEC = JobSpec(
+    name="decgcn",
+    summary="Substitutes and complements of items, from two graphs: DecGCN.",
+    job_class="trainshed.jobs.decgcn.job:Decgcn",
+    options=DecgcnOptions,
+    defaults={
+        "fanouts": "5,5",
+        "embedding_dim": 16,
+        "dim": 64,
+        "dropout": 0.1,
+        "hold_out": 0.1,
+        "batch_size": 1024,
+        "epochs": 10,
+        "lr": 0.01,
+        "schedule": "linear",
+        "lr_floor": 0.1,
+        "select_every": "1epochs",
+    },
+    presets={"paper": _PAPER},
+    example=Example("trainshed.jobs.decgcn.example:generated_shop"),
+    scored_input="test",
+    trials=(
+        Trial("full", _SMALL, "sim_mrr", 0.25),
+        Trial("no-transfer", _SMALL | {"transfer": False, "fanouts": "2,2"}, "sim_mrr", 0.25),
+        Trial(
+            "no-co-attention",
+            _SMALL
+            | {"co_attention": False, "context_encoder": True, "loss": "sigmoid", "epochs": 8},
+            "sim_mrr",
+            0.1,
+        ),
+    ),
+)

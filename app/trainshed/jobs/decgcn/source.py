@@ -1,0 +1,121 @@
+"""Reads the two relations and the items' features, and chooses the pairs to hold out."""
+
+import logging
+from functools import cached_property
+
+import numpy as np
+
+from trainshed.contract import Array
+from trainshed.contract.graph_options import type_numbers
+from trainshed.data.categories import read_categories, slot_categories
+from trainshed.data.euler import EulerGraph
+from trainshed.data.euler_input import euler_input
+from trainshed.data.fanout import NO_PAIRS
+from trainshed.data.features import Features
+from trainshed.data.graph import Graph
+from trainshed.data.graph_files import read_graph
+from trainshed.data.graph_union import among, unite_ids
+from trainshed.data.link_split import hold_out_edges, without_pairs
+from trainshed.data.text_files import one_file, split_tag
+from trainshed.errors import InputError, UsageError
+from trainshed.jobs.decgcn.options import RELATIONS, DecgcnOptions
+
+log = logging.getLogger(__name__)
+_VAL_SHARE, _MOST_VAL_PAIRS = 0.05, 5000
+
+
+class Source:
+    """The user's files. They are read once, when a run begins, and become its assets."""
+
+    def __init__(self, options: DecgcnOptions):
+        self._options = options
+
+    @cached_property
+    def _euler(self) -> EulerGraph | None:
+        """Its edge types are sim and cor to train on, then sim and cor to test on."""
+        return euler_input(self._options)
+
+    @cached_property
+    def graphs(self) -> dict[str, Graph]:
+        if self._euler:
+            return {name: self._euler.graph([number]) for number, name in enumerate(RELATIONS)}
+        o = self._options
+        files = by_relation(o.data, "--data")
+        if len(files) < len(RELATIONS):
+            raise UsageError("decgcn needs both relations: --data sim=FILE --data cor=FILE.")
+        read = [read_graph(files[name], o.format, o.directed) for name in RELATIONS]
+        ids, rows = unite_ids(*(graph.ids for graph in read))
+        return {name: among(read[n], ids, rows[n]) for n, name in enumerate(RELATIONS)}
+
+    @property
+    def ids(self) -> list[str]:
+        return self.graphs["sim"].ids
+
+    def fields(self) -> list[Features]:
+        if self._options.features:
+            return read_categories(one_file(self._options.features), self.ids)
+        return list(map(slot_categories, self._euler.uint64_slots.values())) if self._euler else []
+
+    def root_weights(self) -> Array:
+        if self._euler:
+            return self._euler.root_weights(type_numbers(self._options.node_types))
+        return np.ones(len(self.ids), np.float32)
+
+    def held_out(self) -> dict[str, Array]:
+        """Pairs under `test.sim`, `val.cor` and so on. Those for `val` are not among the others."""
+        o, held = self._options, {}
+        given = self._given_test_pairs()
+        for name, graph in self.graphs.items():
+            drawn = hold_out_edges(graph, 0 if given else o.hold_out, o.seed, f"test {name}")[1]
+            held[f"test.{name}"] = given.get(name, drawn)
+        tested = np.concatenate(list(held.values()))
+        for name, graph in self.graphs.items():
+            rest = without_pairs(graph, tested)
+            selects = o.select_every and rest.edges * _VAL_SHARE >= 1
+            share = min(_VAL_SHARE, _MOST_VAL_PAIRS / rest.edges) if selects else 0
+            held[f"val.{name}"] = hold_out_edges(rest, share, o.seed, f"val {name}")[1]
+            counts = (f"{len(held[f'{part}.{name}']):,}" for part in ("test", "val"))
+            log.info("%s: held out %s pairs to test on and %s to select by.", name, *counts)
+        return held
+
+    def _given_test_pairs(self) -> dict[str, Array]:
+        if self._options.test:
+            return read_test_pairs(self._options, self.ids)
+        if not self._euler or not np.isin(self._euler.edges[:, 2], (2, 3)).any():
+            return {}
+        edges, pairs = self._euler.edges, {}
+        for number, name in enumerate(RELATIONS, 2):
+            listed = edges[(edges[:, 2] == number) & (edges[:, 0] != edges[:, 1]), :2]
+            pairs[name] = np.unique(
+                listed if self.graphs[name].directed else np.sort(listed), axis=0
+            )
+        return pairs
+
+
+def read_test_pairs(options: DecgcnOptions, ids: list[str]) -> dict[str, Array]:
+    """`--test`, as rows of `ids`."""
+    pairs, rows_by_id = dict.fromkeys(RELATIONS, NO_PAIRS), {id_: n for n, id_ in enumerate(ids)}
+    layout = "auto" if options.format == "euler" else options.format
+    for name, files in by_relation(options.test or [], "--test").items():
+        graph = read_graph(files, layout, options.directed)
+        edges = np.column_stack([graph.sources(), graph.neighbors])
+        edges = edges if graph.directed else edges[edges[:, 0] < edges[:, 1]]
+        rows = np.array([rows_by_id.get(id_, -1) for id_ in graph.ids], np.int32)[edges]
+        known = (rows >= 0).all(axis=1)
+        if not known.any():
+            remedy = f"Name items as --data does, like {ids[0]!r}"
+            raise InputError(files[0], "no pair is of two items that the run knows", remedy)
+        if not known.all():
+            log.warning("%s: left out %d pairs with an unknown item.", files[0], (~known).sum())
+        pairs[name] = rows[known]
+    return pairs
+
+
+def by_relation(values: list[str], flag: str) -> dict[str, list[str]]:
+    files: dict[str, list[str]] = {}
+    for value in values:
+        tag, path = split_tag(value)
+        if tag not in RELATIONS:
+            raise UsageError(f"{flag} {value} names no relation. Write sim=FILE or cor=FILE.")
+        files.setdefault(tag, []).append(path)
+    return files

@@ -1,0 +1,1 @@
+"""GraphSAGE: node classes or vectors from sampled neighbourhoods, for unseen nodes too."""

@@ -1,0 +1,146 @@
+"""GraphSAGE with labels: a dense layer on each root's vector gives its classes."""
+
+import logging
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from trainshed.contract import (
+    Array,
+    Baseline,
+    Batch,
+    Model,
+    Param,
+    Selection,
+    Tensor,
+    Tensors,
+    Terms,
+    Workspace,
+)
+from trainshed.contract.graph_options import type_numbers
+from trainshed.data.labels import Labels
+from trainshed.data.randomness import generator, key
+from trainshed.data.roots import Roots
+from trainshed.data.splits import Split
+from trainshed.errors import UsageError
+from trainshed.formats.vectors import write_vectors
+from trainshed.jobs.common.node_classes import NodeClasses
+from trainshed.jobs.common.sage_encoder import SageEncoder, Surroundings
+from trainshed.jobs.graphsage.nodes import Nodes
+from trainshed.jobs.graphsage.options import GraphsageOptions, SagePredictOptions
+from trainshed.jobs.graphsage.unseen import Unseen, vector_lines
+from trainshed.nn.layers import dense, dense_parameters
+
+log = logging.getLogger(__name__)
+_FEWEST_STEPS = 200
+_FEW_LABELS = 1000
+_PRIOR = 1.5  # the weight decay, against the loss summed over all labels
+
+
+class TypedClasses(NodeClasses):
+    """In an Euler graph, a slot may hold the labels, and the node types may be the split."""
+
+    def __init__(self, options: GraphsageOptions, nodes: Nodes, workspace: Workspace):
+        self._options, self._nodes = options, nodes
+        named = options.labels or options.data[0]
+        super().__init__(named, options.split, nodes.ids, options.seed, workspace)
+
+    def read_labels(self) -> Labels:
+        labels = self._nodes.read_labels()
+        assert labels
+        return labels
+
+    @cached_property
+    def split(self) -> Split:
+        o = self._options
+        if o.split or not o.node_types:
+            return super().split
+        assert self._nodes.euler
+        labelled = self.read_labels().nodes
+        types = self._nodes.euler.node_types[labelled]
+        trained = np.isin(types, type_numbers(o.node_types) or [])
+        if o.valid_types:
+            validated = np.isin(types, type_numbers(o.valid_types) or [])
+        else:
+            validated = generator(o.seed, "split").random(len(self._nodes.ids))[labelled] < 0.5
+        parts = trained, ~trained & validated, ~trained & ~validated
+        split = Split(*(labelled[part] for part in parts))
+        log.info(
+            "By type: %d nodes to train on, %d to validate on, %d to test on.", *map(len, split)
+        )
+        return split
+
+
+class SupervisedSage:
+    refreshes_export = False
+
+    def __init__(self, options: GraphsageOptions, workspace: Workspace):
+        self.options, self.nodes = options, Nodes(options, workspace)
+        self.classes = TypedClasses(options, self.nodes, workspace)
+        if workspace.undecided:
+            self.options = self._fitted(workspace.undecided)
+        self.encoder = SageEncoder("encoder", self.options, self.nodes.inputs)
+
+    def _fitted(self, undecided: frozenset[str]) -> GraphsageOptions:
+        """The fewer the labels, the more the model is held back from learning them by heart."""
+        labels = len(self._roots)
+        suited = {"weight_decay": float(f"{_PRIOR / max(100, labels):.2g}")}
+        suited |= {"dropout": 0.5} if labels < _FEW_LABELS else {}
+        options = self.options.replace(**{k: v for k, v in suited.items() if k in undecided})
+        return options.long_enough(undecided, labels, _FEWEST_STEPS)
+
+    @cached_property
+    def _roots(self) -> Roots:
+        train, weights = self.classes.train, np.zeros_like(self.nodes.root_weights)
+        weights[train] = self.nodes.root_weights[train]
+        if not weights.any():
+            raise UsageError("No node to train on is of --node-types and has a weight above 0.")
+        return Roots(weights, self.options)
+
+    def parameters(self) -> dict[str, Param]:
+        head = dense_parameters("classes", self.options.dim, len(self.classes.names))
+        return self.encoder.parameters() | head
+
+    def epoch_size(self) -> int:
+        return len(self._roots)
+
+    def batch(self, step: int, shard: int) -> Batch:
+        roots, stream = (
+            self._roots.of_step(step, shard),
+            key(self.options.seed, "hops", step, shard),
+        )
+        around = Surroundings([self.nodes.training_graph], self.nodes.inputs)
+        return self.encoder.batch(around, roots, stream) | self.classes.batch(roots)
+
+    def loss(self, params: Tensors, batch: Tensors, key: Tensor) -> Terms:
+        logits = dense(params, "classes", self.encoder(params, batch, key))
+        return {"loss": self.classes.loss(logits, batch)}
+
+    def forward(self, params: Tensors, batch: Tensors) -> Tensors:
+        return {"vectors": dense(params, "classes", self.encoder(params, batch))}
+
+    def _logits(self, model: Model, around: Surroundings, nodes: Array) -> Array:
+        return np.concatenate(list(self.encoder.vectors(model, around, nodes, self.forward)))
+
+    def selection(self) -> Selection | None:
+        return self.classes.selection()
+
+    def evaluate(self, model: Model) -> dict[str, float]:
+        return self.classes.scores(lambda nodes: self._logits(model, self.nodes.whole, nodes))
+
+    def baselines(self) -> dict[str, Baseline]:
+        return self.classes.baselines()
+
+    def export(self, model: Model, folder: Path) -> None:
+        everyone = np.arange(len(self.nodes.ids))
+        write_vectors(
+            folder, self.nodes.ids, self.encoder.vectors(model, self.nodes.whole, everyone)
+        )
+
+    def predict(self, model: Model, request: SagePredictOptions) -> Iterator[str]:
+        unseen = Unseen.read(request, self.options, self.nodes)
+        if request.vectors:
+            return vector_lines(unseen.ids, self.encoder.vectors(model, unseen.around, unseen.rows))
+        return self.classes.lines(unseen.ids, self._logits(model, unseen.around, unseen.rows))

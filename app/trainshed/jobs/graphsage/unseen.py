@@ -1,0 +1,122 @@
+"""`predict`: joins a file's nodes and edges to the graph that a run was trained on."""
+
+import csv
+import io
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse
+
+from trainshed.contract import Array
+from trainshed.data.edge_files import read_edges
+from trainshed.data.epochs import PADDING
+from trainshed.data.euler import EulerGraph, read_euler
+from trainshed.data.euler_meta import is_euler
+from trainshed.data.features import Features, read_features
+from trainshed.data.graph import Graph
+from trainshed.data.graph_union import among, overlaid, unite_ids
+from trainshed.data.node_ids import number_ids
+from trainshed.data.node_inputs import NodeInputs
+from trainshed.data.text_files import expand, one_file
+from trainshed.errors import InputError, UsageError
+from trainshed.jobs.common.sage_encoder import Surroundings
+from trainshed.jobs.graphsage.nodes import Nodes
+from trainshed.jobs.graphsage.options import GraphsageOptions, SagePredictOptions
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Unseen:
+    ids: list[str]  # of the nodes that the file names, in its order
+    rows: Array  # theirs in `around`
+    around: Surroundings
+
+    @classmethod
+    def read(cls, request: SagePredictOptions, options: GraphsageOptions, run: Nodes) -> "Unseen":
+        paths, euler = expand(request.data), None
+        if request.format == "euler" or (request.format == "auto" and is_euler(paths[0])):
+            euler = read_euler(paths)
+            graph, order = euler.graph(), np.arange(len(euler.ids))
+        else:
+            graph, order = _read_edges(request, run.graph.directed)
+        ids, (old, rows) = unite_ids([] if request.alone else run.ids, graph.ids)
+        if not request.alone:
+            graph = overlaid(among(run.graph, ids, old), among(graph, ids, rows))
+        id_rows = np.full(len(ids), PADDING, np.int32)
+        id_rows[old] = np.arange(len(old))
+        is_new = id_rows == PADDING
+        log.info("%s: %d nodes, %d of them new to the run.", request.data, len(rows), is_new.sum())
+
+        fields = []
+        for known in run.inputs.fields:
+            given = _given_features(request, options, euler, ids, rows, known.shape[1])
+            if given is None and is_new.any():
+                problem = f"node {ids[is_new.argmax()]!r} is new, and the run needs its features"
+                raise InputError(request.data, problem, "Pass --features")
+            fields.append(_merged(known, old, given, ids, is_new))
+        if request.features and not fields:
+            raise UsageError("The run was trained without features. Leave --features out.")
+        around = Surroundings([graph], NodeInputs(fields, id_rows))
+        return cls([ids[row] for row in rows[order]], rows[order], around)
+
+
+def _read_edges(request: SagePredictOptions, directed: bool) -> tuple[Graph, Array]:
+    """The graph, which may have no edge, and its nodes in the order that they are first named."""
+    edges = read_edges(one_file(request.data), request.format)
+    ids, (sources, targets, others) = number_ids(edges.sources, edges.targets, edges.other_sources)
+    named = np.concatenate([others, np.column_stack([sources, targets]).ravel()])
+    graph = Graph.from_edges(ids, sources, targets, edges.weights, directed)
+    if edges.weights is not None and graph.weights is None:  # equal here, but not to the run's
+        graph = replace(graph, weights=np.full(len(graph.neighbors), edges.weights.max(initial=0)))
+    return graph, np.argsort(np.unique(named, return_index=True)[1])
+
+
+def _given_features(
+    request: SagePredictOptions,
+    options: GraphsageOptions,
+    euler: EulerGraph | None,
+    ids: list[str],
+    rows: Array,
+    width: int,
+) -> Features | None:
+    if request.features:
+        return read_features(one_file(request.features), ids, width, partial=True)
+    if not euler or options.feature_slot is None:
+        return None
+    slot = euler.floats(options.feature_slot)
+    if slot.shape[1] != width:
+        problem = f"float slot {options.feature_slot} has {slot.shape[1]} numbers"
+        raise InputError(euler.path, problem, f"The run has {width}")
+    return _placed(rows, np.ones(len(rows), np.float32), len(ids)) @ slot
+
+
+def _merged(
+    known: Features, old: Array, given: Features | None, ids: list[str], is_new: Array
+) -> Features:
+    """A node keeps the run's features unless it is given some. Sparse if the run's are."""
+    given = scipy.sparse.csr_array(
+        (len(ids), known.shape[1]) if given is None else given, dtype=np.float32
+    )
+    lacking = np.diff(given.indptr) == 0
+    if count := (lacking & is_new).sum():
+        example = ids[(lacking & is_new).argmax()]
+        log.warning("%d new nodes, such as %r, have no features other than 0.", count, example)
+    kept = _placed(old, lacking[old].astype(np.float32), len(ids)) @ known[: len(old)]
+    return (kept + given).tocsr() if scipy.sparse.issparse(known) else kept + given.toarray()
+
+
+def _placed(rows: Array, factors: Array, height: int) -> Features:
+    """The matrix that moves row `n` to `rows[n]`."""
+    return scipy.sparse.csr_array((factors, (rows, np.arange(len(rows)))), (height, len(rows)))
+
+
+def vector_lines(ids: list[str], slices: Iterable[Array]) -> Iterator[str]:
+    """Tab-separated: a node, then its vector."""
+    vectors = (vector for vectors in slices for vector in vectors)
+    for id_, vector in zip(ids, vectors, strict=True):
+        line = io.StringIO()
+        csv.writer(line, delimiter="\t", lineterminator="").writerow([id_, *vector.astype(str)])
+        yield line.getvalue()

@@ -1,0 +1,129 @@
+"""GraphSAGE without labels: each root is to rank one of its neighbours above random nodes."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from trainshed.contract import (
+    Array,
+    Baseline,
+    Batch,
+    Model,
+    Param,
+    Tensor,
+    Tensors,
+    Terms,
+    Workspace,
+)
+from trainshed.data.graph import Graph
+from trainshed.data.labels import Labels
+from trainshed.data.link_split import without_pairs
+from trainshed.data.randomness import key
+from trainshed.data.roots import Roots
+from trainshed.errors import UsageError
+from trainshed.jobs.common.node_vectors import NodeVectors
+from trainshed.jobs.common.sage_encoder import Surroundings
+from trainshed.jobs.common.sage_links import LinkModel, ranking_of
+from trainshed.jobs.graphsage.nodes import Nodes
+from trainshed.jobs.graphsage.options import GraphsageOptions, SagePredictOptions
+from trainshed.jobs.graphsage.unseen import Unseen, vector_lines
+from trainshed.scoring.ranking import Ranking, by_popularity, mrr
+
+_FEWEST_STEPS = 300
+
+
+class KeptVectors(NodeVectors):
+    """Of the graph that the run keeps, so that scoring it again needs no edge file."""
+
+    def __init__(self, options: GraphsageOptions, nodes: Nodes, workspace: Workspace):
+        self._nodes = nodes
+        super().__init__(options, workspace, cosine=options.context_encoder)
+
+    def read_graph(self) -> Graph:
+        return self._nodes.graph
+
+    def read_labels(self) -> Labels | None:
+        return self._nodes.read_labels()
+
+
+class UnsupervisedSage:
+    refreshes_export = False
+
+    def __init__(self, options: GraphsageOptions, workspace: Workspace):
+        self.options, self.nodes = options, Nodes(options, workspace)
+        self.judge = KeptVectors(options, self.nodes, workspace)
+        self.link = LinkModel("encoder", options, self.nodes.inputs)
+        if undecided := workspace.undecided - {"select_every"}:
+            options = options.sparing(undecided, self._training.graphs[0].edges)
+            self.options = options.long_enough(undecided, self.epoch_size(), _FEWEST_STEPS)
+
+    @cached_property
+    def _training(self) -> Surroundings:
+        graph, links = self.nodes.training_graph, self.judge.links
+        return Surroundings([without_pairs(graph, links[0]) if links else graph], self.nodes.inputs)
+
+    @cached_property
+    def _weights(self) -> Array:
+        weights = self.nodes.root_weights * (self._training.graphs[0].degrees > 0)
+        if not weights.any():
+            raise UsageError("No root has an edge to train on. Check the types and --hold-out.")
+        return np.asarray(weights)
+
+    @cached_property
+    def _roots(self) -> Roots:
+        return Roots(self._weights, self.options)
+
+    @cached_property
+    def _ranking(self) -> Ranking | None:
+        graph, links = self.nodes.graph, self.judge.links
+        linked = np.flatnonzero(graph.degrees + graph.in_weights)
+        return ranking_of(links[0], graph, linked, self.options.seed) if links else None
+
+    def parameters(self) -> dict[str, Param]:
+        return self.link.parameters()
+
+    def epoch_size(self) -> int:
+        self.judge.check()
+        return int(np.count_nonzero(self._weights))
+
+    def batch(self, step: int, shard: int) -> Batch:
+        roots, stream = (
+            self._roots.of_step(step, shard),
+            key(self.options.seed, "hops", step, shard),
+        )
+        pairs = self.link.pairs(self._training.graphs[0], roots, stream)
+        return self.link.batch(self._training, pairs, self._roots, stream, hidden=pairs)
+
+    def loss(self, params: Tensors, batch: Tensors, key: Tensor) -> Terms:
+        loss, rank = self.link.terms(batch, *self.link.encode(params, batch, key))
+        return {"loss": loss, "mrr": rank}
+
+    def _vectors(self, model: Model, around: Surroundings) -> Iterator[Array]:
+        yield from self.link.target.vectors(model, around, np.arange(len(self.nodes.ids)))
+
+    def evaluate(self, model: Model) -> dict[str, float]:
+        around, scores = Surroundings([self.judge.graph], self.nodes.inputs), {}
+        if ranking := self._ranking:
+            askers = np.concatenate(list(self.link.target.vectors(model, around, ranking.askers)))
+            shares = self.link.shares_ahead(model, around, ranking, askers)
+            scores["mrr"] = mrr(shares, self.options.negatives)
+        return scores | self.judge.scores(self._vectors(model, around))
+
+    def baselines(self) -> dict[str, Baseline]:
+        found = self.judge.baselines()
+        if self._ranking:
+            shares = self._ranking.shares_ahead(by_popularity(self.judge.graph.in_weights))
+            found["mrr"] = Baseline("popularity", mrr(shares, self.options.negatives))
+        return found
+
+    def export(self, model: Model, folder: Path) -> None:
+        self.judge.export(self._vectors(model, self.nodes.whole), folder)
+
+    def showcase(self, model: Model) -> str:
+        return self.judge.showcase(self._vectors(model, self.nodes.whole))
+
+    def predict(self, model: Model, request: SagePredictOptions) -> Iterator[str]:
+        unseen = Unseen.read(request, self.options, self.nodes)
+        return vector_lines(unseen.ids, self.link.target.vectors(model, unseen.around, unseen.rows))

@@ -1,0 +1,25 @@
+from harness import Case
+
+_CORA = [
+    "--data={data}/cora-planetoid/edges.txt",
+    "--features={data}/cora-planetoid/features.svmlight",
+]
+_LABELS = "--labels={data}/cora-planetoid/labels.txt"
+
+CASES = [
+    Case(
+        "graphsage",
+        "Cora, supervised, Planetoid's split",
+        [*_CORA, _LABELS, "--split={data}/cora-planetoid/split.txt"],
+        ["test_accuracy"],
+        target="0.79",
+        published="0.799 (PyG, full graph)",
+        seeds=5,
+    ),
+    Case(
+        "graphsage",
+        "Cora, `--unsupervised`",
+        [*_CORA, _LABELS, "--unsupervised"],
+        ["mrr", "link_auc", "micro_f1"],
+    ),
+]

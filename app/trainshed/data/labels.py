@@ -18,7 +18,7 @@ from trainshed.errors import InputError
 
 log = logging.getLogger(__name__)
 NODE_COLUMNS = ("node", "nodeid", "id", "vertex", "name", "item")
-_LABEL_COLUMNS = ("label", "labels", "class", "category", "group", "target")
+LABEL_COLUMNS = ("label", "labels", "class", "category", "group", "target")
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,15 +78,28 @@ def is_linqs(fields: Fields) -> bool:
 
 
 def _from_text(path: Path) -> tuple[Any, Any]:
-    fields = read_fields(path, (*NODE_COLUMNS, *_LABEL_COLUMNS))
-    node, label = fields.find(NODE_COLUMNS), fields.find(_LABEL_COLUMNS)
+    fields = read_fields(path, (*NODE_COLUMNS, *LABEL_COLUMNS))
+    node, label = fields.find(NODE_COLUMNS), fields.find(LABEL_COLUMNS)
     if node is not None and label is not None and fields.counts.max() <= len(fields.header):
         return fields.column(node, "node"), fields.column(label, "label")
     fields.column(1, "label")
     if is_linqs(fields):
         width = int(np.bincount(fields.counts).argmax())
         return fields.column(0, "node"), fields.column(width - 1, "class")
+    if (flags := _flags(fields)) is not None:
+        log.info("%s: took each column of ones and zeros for a class.", fields.path)
+        rows, columns = flags.nonzero()
+        return fields.column(0, "node").take(rows), pa.array(columns).cast(pa.large_string())
     return fields.first_and_rest("node")
+
+
+def _flags(fields: Fields) -> Array | None:
+    """Bool [rows, classes], if each id is followed by the same number of ones and zeros."""
+    width = int(fields.counts[0])
+    if width < 4 or (fields.counts != width).any():
+        return None
+    found = find_rows(["0", "1"], fields.values[fields.offsets[0] :]).reshape(-1, width)[:, 1:]
+    return found == 1 if (found >= 0).all() else None
 
 
 def _from_matrix(path: Path) -> tuple[Any, Any]:

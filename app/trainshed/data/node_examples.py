@@ -17,8 +17,12 @@ def digits_with_features(folder: Path) -> dict[str, Any]:
     return {"data": digit_graph(folder)["data"], "features": str(path)}
 
 
+def labelled_digits_without_split(folder: Path) -> dict[str, Any]:
+    return digit_graph(folder) | digits_with_features(folder)
+
+
 def labelled_digits(folder: Path) -> dict[str, Any]:
     """With labels, and a split: a quarter to train on, a quarter to validate on, half to test."""
     path = folder / "digit-split.txt"
     path.write_text("".join(f"{id_} {_PARTS[n % 4]}\n" for n, id_ in enumerate(digits()[0])))
-    return digit_graph(folder) | digits_with_features(folder) | {"split": str(path)}
+    return labelled_digits_without_split(folder) | {"split": str(path)}

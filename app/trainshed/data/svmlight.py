@@ -42,4 +42,9 @@ def read_svmlight(path: Path) -> Any:
     columns = pc.list_element(halves, 0).cast(pa.int32()).to_numpy()
     values = fields.as_numbers(pc.list_element(halves, 1), rows, "value")
     shape = (len(bare), int(columns.max(initial=0)) + 1)
-    return scipy.sparse.coo_array((values, (rows, columns)), shape).tocsr()
+    matrix = scipy.sparse.coo_array((values, (rows, columns)), shape).tocsr()
+    if (merged := np.diff(matrix.indptr) < fields.counts).any():
+        row = int(merged.argmax())
+        indices, counts = np.unique(columns[rows == row], return_counts=True)
+        raise fields.error(row, f"index {indices[counts.argmax()]} comes twice", "Keep one value")
+    return matrix

@@ -1,0 +1,132 @@
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from trainshed.contract import (
+    Array,
+    Baseline,
+    Batch,
+    Model,
+    Param,
+    PredictOptions,
+    Selection,
+    Tensor,
+    Tensors,
+    Terms,
+    Workspace,
+)
+from trainshed.contract.layer_options import widths
+from trainshed.data.epochs import Epochs
+from trainshed.data.node_lists import read_node_list
+from trainshed.data.text_files import one_file
+from trainshed.errors import UsageError
+from trainshed.jobs.common.node_classes import NodeClasses
+from trainshed.jobs.common.node_vectors import NodeVectors
+from trainshed.jobs.gcn.inputs import saved_inputs
+from trainshed.jobs.gcn.network import embed, layer_parameters
+from trainshed.jobs.gcn.options import GcnOptions
+from trainshed.jobs.gcn.reach import Neighborhoods, WholeGraph
+from trainshed.jobs.gcn.tasks import Classify, Reconstruct
+
+
+class Gcn:
+    refreshes_export = False
+
+    def __init__(self, options: GcnOptions, workspace: Workspace):
+        o = options.suited_to_task(workspace.undecided)
+        labels = o.labels if o.task == "classes" else None
+        # A probe of labels that were trained on would flatter the vectors.
+        unprobed = o.model_copy(update={"labels": None}) if labels else o
+        self.nodes = NodeVectors(unprobed, workspace, cosine=False)
+        adjacency, features = saved_inputs(o, self.nodes, workspace)
+        self._widths = [features.shape[1], *widths(o.hidden), o.dim]
+
+        self._classes: NodeClasses | None = None
+        self.task: Classify | Reconstruct = Reconstruct(adjacency, o.seed)
+        if labels:
+            self._classes = NodeClasses(labels, o.split, self.nodes.ids, o.seed, workspace)
+            self.task = Classify(self._classes, o.dim)
+        counted = workspace.asset("examples.txt", lambda path: path.write_text(str(len(self.task))))
+        self._examples = int(counted.read_text())
+        self.options = o.suited_to_size(self._examples, workspace.undecided)
+
+        reach = WholeGraph if self.options.batch_size >= self._examples else Neighborhoods
+        self.reach = reach(adjacency, features, len(self._widths) - 1)
+        self._step = lru_cache(maxsize=4)(self._all_shards)
+
+    def parameters(self) -> dict[str, Param]:
+        return layer_parameters(self._widths) | self.task.parameters()
+
+    def constants(self) -> Batch:
+        return self.reach.constants()
+
+    def epoch_size(self) -> int:
+        self.nodes.check()
+        return len(self.task)
+
+    def batch(self, step: int, shard: int) -> Batch:
+        return self._step(step)[shard]
+
+    @cached_property
+    def _epochs(self) -> Epochs:
+        return Epochs(self._examples, self.options)
+
+    def _all_shards(self, step: int) -> list[Batch]:
+        """They are made together because they must be padded alike."""
+        shards = [
+            self.task.batch(self._epochs.examples(step, n), self._epochs.serials(step, 1, n)[0])
+            for n in range(self.options.shards)
+        ]
+        reached = self.reach.batches([roots for roots, _ in shards])
+        return [graph | targets for graph, (_, targets) in zip(reached, shards, strict=True)]
+
+    def loss(self, params: Tensors, batch: Tensors, key: Tensor) -> Terms:
+        vectors = embed(params, self.reach.operands(params, batch), self.options.dropout, key)
+        return self.task.loss(params, vectors, batch)
+
+    def forward(self, params: Tensors, batch: Tensors) -> Tensors:
+        vectors = embed(params, self.reach.operands(params, batch), 0, None)
+        if isinstance(self.task, Classify):
+            return {"vectors": vectors, "logits": self.task.logits(params, vectors)}
+        return {"vectors": vectors}
+
+    def outputs(self, model: Model, name: str, nodes: Array | None = None) -> Iterator[Array]:
+        """One of `forward`'s, for some nodes or all, in slices."""
+        nodes = np.arange(len(self.nodes.ids)) if nodes is None else nodes
+        size = self.reach.roots_at_once
+        # With one shape for any set of nodes, the whole graph's program is compiled once.
+        pieces = [nodes[first : first + size] for first in range(0, len(nodes), size)]
+        padded = (np.pad(piece, (0, size - len(piece)), "edge") for piece in pieces)
+        results = model.run(self.forward, (self.reach.batches([roots])[0] for roots in padded))
+        for piece, result in zip(pieces, results, strict=True):
+            yield result[name][: len(piece)]
+
+    def _logits(self, model: Model, nodes: Array | None = None) -> Array:
+        return np.concatenate(list(self.outputs(model, "logits", nodes)))
+
+    def selection(self) -> Selection | None:
+        return self._classes.selection() if self._classes else None
+
+    def evaluate(self, model: Model) -> dict[str, float]:
+        scores = self._classes.scores(lambda n: self._logits(model, n)) if self._classes else {}
+        return scores | self.nodes.scores(self.outputs(model, "vectors"))
+
+    def baselines(self) -> dict[str, Baseline]:
+        return (self._classes.baselines() if self._classes else {}) | self.nodes.baselines()
+
+    def export(self, model: Model, folder: Path) -> None:
+        self.nodes.export(self.outputs(model, "vectors"), folder)
+        if self._classes:
+            lines = self._classes.lines(self.nodes.ids, self._logits(model))
+            (folder / "predictions.tsv").write_text("".join(f"{x}\n" for x in lines), "utf-8")
+
+    def showcase(self, model: Model) -> str:
+        return self.nodes.showcase(self.outputs(model, "vectors"))
+
+    def predict(self, model: Model, request: PredictOptions) -> Iterator[str]:
+        if not self._classes:
+            raise UsageError("This run learnt no labels. Its vectors are in its export folder.")
+        rows = read_node_list(one_file(request.data), self.nodes.ids)
+        return self._classes.lines([self.nodes.ids[n] for n in rows], self._logits(model, rows))

@@ -1,0 +1,36 @@
+"""The network: H' = ReLU(Â dropout(H) W + b), with no ReLU on the last layer."""
+
+import itertools
+
+import tensorflow as tf
+
+from trainshed.contract import Param, Tensor, Tensors
+from trainshed.jobs.gcn.reach import Operands
+from trainshed.nn.dropout import dropout
+from trainshed.nn.layers import dense_parameters
+from trainshed.nn.sparse import Sparse
+
+
+def layer_parameters(widths: list[int]) -> dict[str, Param]:
+    """`widths` run from the features' to the vectors'."""
+    params: dict[str, Param] = {}
+    for n, (inputs, outputs) in enumerate(itertools.pairwise(widths)):
+        params |= dense_parameters(f"layer{n}", inputs, outputs)
+    return params
+
+
+def embed(params: Tensors, operands: Operands, rate: float, key: Tensor | None) -> Tensor:
+    """The roots' vectors. They keep their sign, or no product of two could be negative."""
+    h = operands.features
+    for n, adjacency in enumerate(operands.adjacencies):
+        name = f"layer{n}"
+        weight = params[f"{name}.weight"]
+        if isinstance(h, Sparse):
+            h = adjacency @ (h.dropout(rate, key, name) @ weight)
+        else:
+            h = dropout(tf.nn.relu(h) if n else h, rate, key, name)
+            # Edges outnumber nodes, so the narrower side is the one to send along them.
+            widens = weight.shape[0] <= weight.shape[1]
+            h = (adjacency @ h) @ weight if widens else adjacency @ (h @ weight)
+        h += params[f"{name}.bias"]
+    return h if operands.roots is None else tf.gather(h, operands.roots)

@@ -1,0 +1,25 @@
+from harness import Case
+
+CORA = "{data}/cora-planetoid"
+GRAPH = [f"--data={CORA}/edges.txt", f"--features={CORA}/features.svmlight"]
+
+CASES = [
+    Case(
+        "gcn",
+        "Cora, supervised",
+        [*GRAPH, f"--labels={CORA}/labels.txt", f"--split={CORA}/split.txt"],
+        ["test_accuracy"],
+        target="0.81",
+        published="0.815 (Kipf and Welling)",
+        seeds=5,
+    ),
+    Case(
+        "gcn",
+        "Cora, unsupervised",
+        GRAPH,
+        ["link_auc"],
+        target="0.90",
+        published="0.900 (PyG's graph auto-encoder, trained on 85% of the edges)",
+        seeds=5,
+    ),
+]

@@ -79,7 +79,7 @@ def _rectangular(path: Path, rows: Rows, remedy: str) -> Rows:
         width -= 1
     for line, row in rows.items():
         if any(row[width:]) or (any(row) and len(row) < width):
-            problem = f"this row has {len(row)} cells, and most have {width}"
+            problem = f"most rows have {width} cells, and this one has {len(row)}"
             if row is filled[0] and len(row) == 1:
                 remedy = "Remove any title or comment from above the table"
             raise InputError(path, problem, remedy, line)

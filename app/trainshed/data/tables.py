@@ -1,6 +1,6 @@
 """Tables of text: CSV, TSV, JSON Lines and Parquet, told apart by their content."""
 
-import io
+import itertools
 import json
 import re
 from collections.abc import Collection
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.data.delimited import Rows, split_rows
-from trainshed.data.text_files import first_bytes, open_bytes, read_text
+from trainshed.data.text_files import first_bytes, read_text
 from trainshed.errors import InputError
 
 _USUAL_NAME = re.compile(
@@ -45,12 +45,14 @@ def read_table(
 
     A blank line is a row only in a table of one column, and only with `keep_empty`.
     """
-    if first_bytes(path, 4) == b"PAR1":
-        titles, rows = _from_records(_parquet_records(path))
+    if (records := _parquet_records(path)) is not None:
+        titles, rows = _from_records(records)
     elif re.match(r'\s*(\[\s*)?\{\s*"', text := read_text(path)):
         titles, rows = _from_records(_json_records(path, text))
     else:
         titles, rows = None, split_rows(path, text, lambda row: _has_names(row, names))
+        if header is None:
+            _require_no_title(path, rows)
         filled = [cells for cells in rows.values() if any(cells)]
         if filled and (_starts_with_header(filled, names) if header is None else header):
             titles = filled[0]
@@ -68,6 +70,14 @@ def _has_names(row: list[str], names: Collection[str]) -> bool:
     return 2 * usual > len(row) or any(cell.casefold() in wanted for cell in row)
 
 
+def _require_no_title(path: Path, rows: Rows) -> None:
+    top = [(line, row) for line, row in itertools.islice(rows.items(), 10) if any(row)]
+    headers = [line for line, row in top if len(row) > 1 and _has_names(row, ())]
+    if headers and headers[0] != top[0][0]:
+        problem, remedy = "this looks like the header", "Remove the rows above it"
+        raise InputError(path, problem, remedy, headers[0])
+
+
 def _starts_with_header(rows: list[list[str]], names: Collection[str]) -> bool:
     """By its names, or by a short first cell above numbers or above a few other values."""
     first, rest = rows[0], rows[1:1001]
@@ -82,16 +92,16 @@ def _starts_with_header(rows: list[list[str]], names: Collection[str]) -> bool:
     return False
 
 
-def _parquet_records(path: Path) -> dict[int, Any]:
-    import pyarrow.parquet  # slow to import
+def _parquet_records(path: Path) -> dict[int, Any] | None:
+    if first_bytes(path, 4) != b"PAR1":
+        return None
+    from trainshed.data import parquet_files  # Arrow is slow to import
 
-    with open_bytes(path) as file:
-        try:
-            table = pyarrow.parquet.ParquetFile(io.BytesIO(file.read())).read()
-        except (pyarrow.ArrowException, OSError):
-            problem = "the Parquet data is cut short or damaged"
-            raise InputError(path, problem, "Copy it again") from None
-    return dict(enumerate(table.to_pylist(), 1))
+    if not parquet_files.is_parquet(path):
+        return None
+    table = parquet_files.read_table(path)
+    rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
+    return {n: dict(zip(table.names, row, strict=True)) for n, row in enumerate(rows, 1)}
 
 
 def _json_records(path: Path, text: str) -> dict[int, Any]:

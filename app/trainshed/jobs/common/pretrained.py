@@ -25,7 +25,7 @@ GptOptions = TypeVar("GptOptions", bound=TransformerOptions)
 _RECORD = "init.json"
 _INHERITED = "init"  # what --tokenizer is recorded as, when the weights bring theirs
 _LONGEST_BY_DEFAULT = 256  # GPT-2's 1,024 positions would need gigabytes for one batch's logits
-_SLOW_TO_SAVE = 20_000_000  # parameters
+_SLOW_TO_SAVE = 20_000_000  # parameters in the blocks
 
 
 class Pretrained(Generic[GptOptions]):
@@ -38,6 +38,9 @@ class Pretrained(Generic[GptOptions]):
         if options.init and self._is_new:
             self.options = self._fitted(self._weights)
             workspace.asset(_RECORD, self._write_record)
+        is_large = 12 * self.options.layers * self.options.width**2 > _SLOW_TO_SAVE
+        if is_large and "checkpoint_every" in workspace.undecided:
+            self.options = self.options.replace(checkpoint_every="10m")
 
     def tokenizer(self, train: Callable[[], Tokenizer]) -> Tokenizer:
         """A new run's: that of the weights, the one at `--tokenizer`'s path, or else `train`'s."""
@@ -115,7 +118,6 @@ class Pretrained(Generic[GptOptions]):
             "context": min(weights.positions, _LONGEST_BY_DEFAULT),
             "tokenizer": _INHERITED,
             "lr": float(f"{6.25e-5 * 768 / weights.width:.3g}"),  # GPT-1's; narrower takes more
-            **({"checkpoint_every": "10m"} if size > _SLOW_TO_SAVE else {}),
         }
         chosen = {name: v for name, v in suited.items() if name in self._workspace.undecided}
         self._require_fit(shape, self.options.values() | chosen, weights.positions)

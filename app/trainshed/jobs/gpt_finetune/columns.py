@@ -9,20 +9,10 @@ from trainshed.data.tables import Table
 from trainshed.errors import InputError, suggestion
 
 ROLES = ("text", "text_pair", "choices", "label")
-_LABELS = [
-    "gold_label",
-    "label",
-    "labels",
-    "is_duplicate",
-    "quality",
-    "answerrightending",
-    "class",
-    "category",
-    "sentiment",
-    "target",
-    "intent",
-    "topic",
-]
+_LABELS = (
+    *("gold_label", "label", "labels", "is_duplicate", "quality", "answerrightending"),
+    *("class", "category", "sentiment", "target", "intent", "topic"),
+)
 _TEXTS = ("text", "sentence", "review", "content")
 _PAIRS = (
     *((f"{word}1", f"{word}2") for word in ("sentence", "question", "text")),

@@ -26,9 +26,11 @@ log = logging.getLogger(__name__)
 class Dataset:
     def __init__(self, options: GptFinetuneOptions, workspace: Workspace):
         self.options = options
+        if workspace.undecided and options.valid and options.valid_index:
+            raise UsageError("--valid and --valid-index both say what to validate on. Give one.")
         path = workspace.asset("task.json", lambda p: Task.find(self._tables[0], options).save(p))
         self.task = task = Task.load(path)
-        suited: dict[str, str | int] = {"task": task.kind}
+        suited: dict[str, str | int] = {"task": task.kind, "select_by": "accuracy"}
         if options.init:  # a large model's padding costs more than compiling does
             suited["buckets"] = 6
         if task.kind == "pair":
@@ -54,7 +56,7 @@ class Dataset:
         originals, extra = divmod(len(rows), o.copies)
         if extra:
             raise UsageError(f"--copies {o.copies} does not divide the {len(rows)} rows of --data.")
-        if o.valid:
+        if not self.task.holds_out:
             held = np.empty(0, int)
         elif o.valid_index:
             held = read_index(one_file(o.valid_index), len(rows)) % originals

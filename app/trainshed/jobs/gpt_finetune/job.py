@@ -56,9 +56,10 @@ class GptFinetune:
         self._gpt = Gpt(net, self.tokenizer, SPECIALS, self.network.outputs)
 
     def _write_tokenizer(self, path: Path) -> None:
-        kind, size = self.options.tokenizer, self.options.vocab_size
-        train = lambda: Tokenizer.train(kind, self.data.train.chunks(), size)  # noqa: E731
-        self._pretrained.tokenizer(train).save(path)
+        o = self.options
+        self._pretrained.tokenizer(
+            lambda: Tokenizer.train(o.tokenizer, self.data.train.chunks(), o.vocab_size)
+        ).save(path)
 
     def _encode(self, rows: Rows, name: str) -> Encoded:
         o = self.options

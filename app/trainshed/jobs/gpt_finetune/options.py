@@ -43,8 +43,8 @@ class GptFinetuneOptions(TransformerOptions):
     )
     lm_coef: float = option(0.5, "Weight of the language-model loss; 0 is off.", ge=0)
     class_weights: str = option("none", "none, balanced (if a class is rare) or as in yes=3,no=1.")
-    select_by: Literal["accuracy", "f1", "loss"] = option(
-        "accuracy", "What picks the best model; f1 if a class is rare."
+    select_by: Literal["accuracy", "f1", "loss"] | None = option(
+        None, "What picks the best model. Default: accuracy, or f1 if a class is rare."
     )
     buckets: int = option(4, "Lengths that batches are padded to. Each compiles once.", ge=1, le=64)
 
@@ -62,6 +62,8 @@ class GptFinetuneOptions(TransformerOptions):
             raise ValueError(f"--pair-head is for pairs, and the task is {self.task}")
         if self.task == "lm" and (self.label or self.text_pair or self.choices):
             raise ValueError("--task lm reads only --text")
+        if self.task == "lm" and self.select_by not in (None, "loss"):
+            raise ValueError("--task lm has only a loss to select by")
         return self
 
 

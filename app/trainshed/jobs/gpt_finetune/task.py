@@ -22,12 +22,14 @@ from trainshed.jobs.gpt_finetune.options import GptFinetuneOptions
 
 log = logging.getLogger(__name__)
 _POSITIVE = ("1", "true", "yes", "positive", "pos")
-_NO_LABEL = ("", "-")  # SNLI writes "-" where its raters disagreed
+_NO_LABEL = ("", "-", "nan", "NaN")  # SNLI writes "-" where its raters disagreed
 
 
 def label_of(cell: str) -> str:
     """Empty if there is none. A spreadsheet's 1.0 is 1."""
-    return "" if cell in _NO_LABEL else re.sub(r"^(-?\d+)\.0+$", r"\1", " ".join(cell.split()))
+    if re.fullmatch(r"-?\d{1,15}\.\d+([eE][-+]\d\d)?", cell) and float(cell).is_integer():
+        return str(int(float(cell)))
+    return "" if cell in _NO_LABEL else " ".join(cell.split())
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Task:
     header: list[str]  # of the training table, in lower case; empty if it has none
     width: int
     classes: dict[str, int]  # each label and its rows; for choice, the options' labels in order
+    holds_out: bool = False  # whether some of its rows are kept for validation
 
     @classmethod
     def find(cls, table: Table, options: GptFinetuneOptions) -> "Task":
@@ -52,6 +55,9 @@ class Task:
         if len(columns.label) > 1 or set(columns.label) & set(columns.inputs):
             problem = f"in {columns.describe(table)}, the label is not one column of its own"
             raise InputError(table.path, problem, "Name it with --label")
+        if not any(row[n] for row in table.rows for n in columns.inputs):
+            problem = f"{columns.describe(table)} finds no text"
+            raise InputError(table.path, problem, "Name its column with --text")
         classes = _classes(table, columns) if columns.label else {}
         words = " ".join([*classes, *(titles(table)[n] for n in columns.inputs if table.header)])
         entails = len(classes) > 2 or re.search(r"entail|premise|question sentence", words.lower())
@@ -59,7 +65,7 @@ class Task:
         told = f" --pair-head {head}" if kind == "pair" else ""
         log.info("Reading %s as --task %s %s%s.", table.path, kind, columns.describe(table), told)
         symmetric = kind == "pair" and head == "symmetric"
-        return cls(kind, symmetric, columns, titles(table), table.width, classes)
+        return cls(kind, symmetric, columns, titles(table), table.width, classes, not options.valid)
 
     def save(self, path: Path) -> None:
         files.write_json(path, asdict(self))
@@ -112,7 +118,8 @@ class Task:
 
 
 def _classes(table: Table, columns: Columns) -> dict[str, int]:
-    counts = Counter(filter(None, map(label_of, table.column(columns.label[0]))))
+    cells = [label_of(cell) for cell in table.column(columns.label[0])]
+    counts = Counter(filter(None, cells))
     if count := len(columns.choices):
         first = "0" if "0" in counts else next((a for a in "Aa" if a in counts), "1")
         labels = [
@@ -124,8 +131,11 @@ def _classes(table: Table, columns: Columns) -> dict[str, int]:
         problem = f"{columns.describe(table)} finds {len(counts)} labels in {len(table.rows)} rows"
         raise InputError(table.path, problem, "Give --label a column of two or more classes")
     spellings = Counter(label.casefold() for label in counts)
-    if alike := sorted(label for label in counts if spellings[label.casefold()] > 1):
-        log.warning("Labels that differ only in case are different classes: %s.", ", ".join(alike))
+    for label, rows in counts.items():
+        if rows == 1 or spellings[label.casefold()] > 1:
+            doubt = "has only this row" if rows == 1 else "differs from another only in case"
+            line = table.lines[cells.index(label)]
+            log.warning("%s, line %d: the class %r %s.", table.path, line, label, doubt)
     return {label: counts[label] for label in sorted(counts, key=_numbers_by_value)}
 
 

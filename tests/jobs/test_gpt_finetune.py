@@ -1,0 +1,148 @@
+"""The loss against NumPy, the batches, and the commands. Tables are in test_gpt_finetune_tables."""
+
+import itertools
+import json
+
+import joblib
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import f1_score
+
+from support import gpt_reference as reference
+from support.commands import result, trainshed
+from support.jobs import build_job
+from trainshed.api.using import TrainedRun
+from trainshed.jobs.gpt_finetune import predictions
+from trainshed.jobs.gpt_finetune.sequences import bucket_widths
+from trainshed.runs.folder import RunFolder
+from trainshed.scoring.classes import class_scores
+
+TINY = {"layers": 1, "heads": 2, "width": 8, "context": 16, "tokenizer": "char", "dropout": 0}
+ROWS = [("ab", "cab", "1"), ("c", "b", "2"), ("abca", "aa", "1")]
+
+
+@pytest.mark.parametrize(
+    ("flags", "frames"),
+    [
+        ({"text": "a"}, ["<{a}>"]),
+        ({"text": "a", "text_pair": "b"}, ["<{a}|{b}>", "<{b}|{a}>"]),
+        ({"text": "a", "text_pair": "b", "pair_head": "ordered"}, ["<{a}|{b}>"]),
+        ({"text": "b", "choices": "a,b"}, ["<{b}|{a}>", "<{b}|{b}>"]),
+    ],
+    ids=["classify", "symmetric", "ordered", "choice"],
+)
+def test_the_loss_is_its_numpy_statement(flags, frames, placement, tmp_path):
+    (path := tmp_path / "rows.csv").write_text(
+        "\n".join(map(",".join, [("a", "b", "label"), *ROWS]))
+    )
+    flags = flags | {"data": str(path), "valid": str(path), "class_weights": "2=4", "shards": 2}
+    job = build_job("gpt-finetune", tmp_path, **TINY, **flags)
+    size = job.tokenizer.size
+    weights = reference.random_weights(size + 3, 16, 1, 8, pre_norm=False)
+    head = np.random.default_rng(1).normal(size=job.parameters()["score.weight"].shape)
+    weights["score.weight"] = head.astype(np.float32)
+
+    ids = job.tokenizer.inner.get_vocab() | {"<": size, "|": size + 1, ">": size + 2}
+    task_losses, lm_losses = [], []
+    for a, b, label in ROWS:
+        sequences = [[ids[letter] for letter in frame.format(a=a, b=b)] for frame in frames]
+        scores = np.array([reference.hidden(weights, tokens, 2)[-1] @ head for tokens in sequences])
+        logits = scores[:, 0] if "choices" in flags else scores.sum(axis=0)
+        task_losses.append(-reference.log_softmax(logits)[int(label) - 1])
+        lm_losses += [reference.token_losses(weights, tokens, 2).mean() for tokens in sequences]
+
+    shards = [job.loss(weights, job.batch(0, shard), None) for shard in range(2)]  # one is padded
+    found = {
+        name: float(sum(s[name].total for s in shards) / sum(s[name].weight for s in shards))
+        for name in shards[0]
+    }
+    task_loss = np.average(task_losses, weights=[1, 4, 1])
+    assert found == pytest.approx({"task_loss": task_loss, "lm_loss": np.mean(lm_losses)}, rel=1e-5)
+    assert shards[0]["lm_loss"].scale == 0.5
+
+
+def test_a_long_pair_is_cut_on_its_longer_side(tmp_path):
+    (path := tmp_path / "rows.csv").write_text(f"a,b,label\n{'a' * 30},bb,1\nb,{'a' * 30},0")
+    job = build_job("gpt-finetune", tmp_path, **TINY, data=str(path), valid=str(path))
+    tokens = job.train.batch(np.array([0]), 16)["tokens"][0]
+    letters = [None, "\n", "a", "b", "<", "|", ">"]
+    assert ["".join(letters[n] for n in row) for row in tokens] == [
+        f"<{'a' * 11}|bb>",
+        f"<bb|{'a' * 11}>",
+    ]
+
+
+def test_an_epoch_visits_each_row_once_in_batches_of_like_length(tmp_path):
+    job = build_job("gpt-finetune", tmp_path, batch_size=50, shards=3)
+    steps, orders = -(-job.epoch_size() // 50), []
+    for epoch in range(2):
+        seen, mixed = [], 0
+        for step in range(epoch * steps, (epoch + 1) * steps):
+            numbers, widths = zip(*(job._epochs.examples(step, s) for s in range(3)), strict=True)
+            rows = [row for row in np.concatenate(numbers) if row >= 0]
+            assert set(widths) == {job.train.widths[rows].max()}
+            seen, mixed = seen + rows, mixed + (len(set(job.train.widths[rows])) > 1)
+        assert sorted(seen) == list(range(job.epoch_size()))
+        assert mixed < job.options.buckets
+        orders.append(seen)
+    assert orders[0] != orders[1]
+
+
+@given(st.lists(st.integers(2, 12), min_size=1), st.integers(1, 4))
+def test_no_other_buckets_leave_less_padding(lengths, most):
+    def tokens(widths):
+        return sum(min(w for w in widths if w >= length) for length in lengths)
+
+    found = bucket_widths(np.array(lengths), most)
+    others = itertools.combinations_with_replacement(set(lengths), most - 1)
+    assert len(found) <= most
+    assert tokens(found) == min(tokens([*widths, max(lengths)]) for widths in others)
+
+
+def test_f1_is_scikit_learns():
+    truth, said = np.random.default_rng(0).integers(3, size=(2, 50))
+    assert class_scores(truth, said, None)["f1"] == pytest.approx(
+        f1_score(truth, said, average="macro")
+    )
+    assert class_scores(truth % 2, said % 2, 1)["f1"] == pytest.approx(
+        f1_score(truth % 2, said % 2)
+    )
+
+
+def test_a_predicted_label_stays_text_in_a_spreadsheet():
+    _, *lines = predictions.lines(["=A1", "-1", '5"'], [{"log_chances": np.eye(3) - 2}])
+    assert [line.split("\t")[1] for line in lines] == ["'=A1", "-1", '"5"""']
+
+
+def test_a_moved_run_predicts_scores_and_exports_without_its_data(placement, tmp_path):
+    texts = [
+        "".join(letters) for size in (3, 4, 5) for letters in itertools.product("ab", repeat=size)
+    ]
+    rows = [f"{t}\tvowel\n{t.translate({97: 'x', 98: 'z'})}\tconsonant\n" for t in texts]
+    (data := tmp_path / "rows.tsv").write_text("".join(rows))
+    settings = TINY | {"width": 32, "steps": 60, "lr": 0.01, "buckets": 1, "select_by": "loss"}
+    trainshed("train", "gpt-finetune", data=data, out=tmp_path / "run", threads=2, **settings)
+    assert result(tmp_path / "run")["metrics"]["train_accuracy"] == 1
+    data.unlink()
+    run = (tmp_path / "run").rename(tmp_path / "moved")
+
+    (tmp_path / "new.txt").write_text(f"zzxx\n\n{'ab' * 500}\nb\u2028ab\nxzx")
+    output = trainshed("predict", run, data=tmp_path / "new.txt").stdout
+    header, *lines = (line.split("\t") for line in output.splitlines())
+    assert header == ["index", "prediction", "p_consonant", "p_vowel"]
+    assert [line[0] for line in lines] == list("01234")
+    assert [lines[n][1] for n in (0, 2, 3, 4)] == ["consonant", "vowel", "vowel", "consonant"]
+    assert [float(p) + float(q) for _, _, p, q in lines] == pytest.approx([1] * 5, abs=1e-5)
+
+    (tmp_path / "new.tsv").write_text("abab\tvowel\nxzxz\tconsonant\nzxzx\tvowel\nbaba\tvowel")
+    trained = TrainedRun(RunFolder.open(run), {"valid": str(tmp_path / "new.tsv")})
+    assert trained.evaluate()["val_accuracy"] == 0.75
+
+    trained.export()
+    config = json.loads((run / "export/transformers/config.json").read_text())
+    assert config["id2label"] == {"0": "consonant", "1": "vowel"}
+    arrays = joblib.load(run / "export/best_params.jl")
+    shapes = [arrays[n].shape for n in (0, 1, -2, -1)]
+    assert shapes == [(config["vocab_size"] + 16, 32), (1, 32, 96), (32, 2), (2,)]

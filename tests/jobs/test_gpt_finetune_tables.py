@@ -1,0 +1,151 @@
+"""Which columns are found in a table, and which rows are held out."""
+
+import numpy as np
+import pytest
+
+from trainshed.contract import Workspace
+from trainshed.errors import UsageError
+from trainshed.jobs import find_job
+from trainshed.jobs.gpt_finetune.dataset import Dataset
+from trainshed.jobs.gpt_finetune.rows import read_tables, unlabelled_rows
+
+A, B, STORY = (
+    "A cat {n} sat.",
+    "A dog {n} ran.",
+    "One {n} a.\tTwo {n} b.\tThree {n} c.\tFour {n} d.",
+)
+STORY_HEADER = (
+    "InputStoryid\tInputSentence1\tInputSentence2\tInputSentence3\tInputSentence4\t"
+    "RandomFifthSentenceQuiz1\tRandomFifthSentenceQuiz2\tAnswerRightEnding"
+)
+
+
+def table(path, header, row, labels="01", count=40):
+    rows = [row.format(n=n, y=labels[n % len(labels)], third=n % 3) for n in range(count)]
+    path.write_text("\n".join(filter(None, [header, *rows])))
+    return str(path)
+
+
+def dataset(folder, *layout, labels="01", **given):
+    spec = find_job("gpt-finetune")
+    given["data"] = table(folder / "data", *(layout or ("text\tlabel", f"{A}\t{{y}}")), labels)
+    undecided = frozenset(spec.options.model_fields.keys() - given.keys())
+    return Dataset(spec.resolve(given), Workspace(folder, folder, undecided))
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "labels", "task", "texts"),
+    [
+        ("sentence\tlabel", f"{A}\t{{y}}", "01", "classify", [A]),
+        (None, f"gj0{{third}}\t{{y}}\t*\t{A}", "01", "classify", [A]),
+        (None, f"{{y}}\t{A}", ["very sad", "glad"], "classify", [A]),
+        (None, "{n}\t怎么{n}花呗\t借呗{n}吗\t{y}", "01", "symmetric", ["怎么{n}花呗", "借呗{n}吗"]),
+        (None, f"{A}\t{B}\t{{y}}", "01", "symmetric", [A, B]),
+        (
+            "Quality\t#1 ID\t#2 ID\t#1 String\t#2 String",
+            f"{{y}}\t7{{n}}\t8{{n}}\t{A}\t{B}",
+            *("01", "symmetric", [A, B]),
+        ),
+        (
+            "id\tqid1\tqid2\tquestion1\tquestion2\tis_duplicate",
+            f"{{n}}\t7{{n}}\t8{{n}}\t{A}\t{B}\t{{y}}",
+            *("01", "symmetric", [A, B]),
+        ),
+        (
+            "index\tgenre\tsentence1_parse\tsentence1\tsentence2\tlabel1\tgold_label",
+            f"{{n}}\tfiction\t( {A} )\t{A}\t{B}\tneutral\t{{y}}",
+            *(["entailment", "neutral", "contradiction"], "ordered", [A, B]),
+        ),
+        ("index\tquestion\tsentence\tlabel", f"{{n}}\t{A}\t{B}\t{{y}}", "01", "ordered", [A, B]),
+        (
+            STORY_HEADER,
+            f"b9-{{n}}f\t{STORY}\t{A}\t{B}\t{{y}}",
+            *("12", "choice", [STORY.replace("\t", " "), A, B]),
+        ),
+        (None, A, "0", "lm", [A]),
+    ],
+    ids="sst2 cola words atec fork mrpc qqp mnli qnli rocstories lines".split(),  # noqa: SIM905
+)
+def test_known_layouts_are_found_unaided(header, row, labels, task, texts, tmp_path):
+    other = table(tmp_path / "valid", header, row, labels, count=3)
+    data = dataset(tmp_path, header, row, labels=labels, valid=other)
+    assert (data.options.pair_head or data.options.task) == task
+    for rows in (data.train, data.valid):
+        assert rows.texts[1] == [text.format(n=1) for text in texts]
+        assert task == "lm" or list(data.task.classes)[rows.labels[1]] == labels[1]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "flags", "expected"),
+    [
+        ("idx\tsentence2\tsentence1", f"{{n}}\t{B}\t{A}", {}, [A, B]),
+        (None, f"{{n}}\t{A}\t{B}", {}, [A, B]),  # as wide as the training table, with no label
+        (None, f"{A}\t{B}", {}, [A, B]),
+        ("x\ty", f"{A}\t{B}", {"text": "Y", "text_pair": "1"}, [B, A]),
+    ],
+)
+def test_a_table_to_predict_for_may_be_laid_out_otherwise(header, row, flags, expected, tmp_path):
+    task = dataset(tmp_path, "sentence1\tsentence2\tlabel", f"{A}\t{B}\t{{y}}").task
+    path = table(tmp_path / "new", header, row, count=2)
+    [new] = read_tables([path], "auto", [*flags.values(), *task.header])
+    assert unlabelled_rows(new, task, flags).texts[1] == [text.format(n=1) for text in expected]
+
+
+@pytest.mark.parametrize("line", ["Slow, but fine", "It cost 3,50"])
+def test_commas_in_plain_lines_stay_in_the_text(line, tmp_path):
+    [new] = read_tables([table(tmp_path / "new.txt", None, line, count=1)], "auto", [])
+    assert unlabelled_rows(new, dataset(tmp_path).task, {}).texts == [[line]]
+
+
+def test_the_share_is_stratified_and_a_rare_class_is_weighted(tmp_path):
+    data = dataset(tmp_path, labels=["no"] * 4 + ["odd"], valid_share=0.25)
+    assert np.bincount(data.valid.labels).tolist() == [8, 2]
+    assert not set(map(tuple, data.train.texts)) & set(map(tuple, data.valid.texts))
+    assert (data.options.select_by, data.task.positive) == ("f1", 1)
+    assert data.class_weights.tolist() == [0.625, 2.5]
+
+
+def test_an_index_holds_out_a_row_with_its_copies(tmp_path):
+    np.save(tmp_path / "index.npy", [3])
+    data = dataset(tmp_path, valid_index=str(tmp_path / "index.npy"), copies=4)
+    assert data.valid.texts == [[A.format(n=n)] for n in (3, 13, 23, 33)]
+    assert len(data.train) == 36
+
+
+def test_a_doubtful_class_is_pointed_out(tmp_path, caplog):
+    dataset(tmp_path, labels=["0", "1"] * 19 + ["about 1", "0"])
+    assert "line 40: the class 'about 1' has only this row" in caplog.text
+
+
+def test_rows_with_no_label_are_left_out(tmp_path):
+    data = dataset(tmp_path, labels=["1.0", "0", "-", ""])
+    assert (list(data.task.classes), len(data.train) + len(data.valid)) == (["0", "1"], 20)
+
+
+@pytest.mark.parametrize(
+    ("layout", "given", "message"),
+    [
+        ((), {"text": "txet"}, "no column 'txet' for --text. Did you mean text?"),
+        ((), {"label": "0"}, "position from 1 to 2"),
+        ((), {"label": "text", "text": "text"}, "not one column of its own"),
+        ((), {"task": "pair", "text": "text"}, "does not make a pair task"),
+        ((), {"class_weights": "2=3"}, "no class '2'"),
+        ((), {"labels": "1"}, "finds 1 label"),
+        ((), {"valid_index": "0\n40"}, "line 2: '40' is no row"),
+        ((), {"valid": "text\tlabel\nfine\t1\nodd\t2"}, "line 3: '2' is no class"),
+        (("text\tlabel", f"{A}\t{{n}}.5"), {}, "finds 40 labels"),
+        ((None, f"{A}\t{B}"), {}, "which column of 1 to 2 is the label"),
+        ((None, f"{A}\t{B}\t{A}\t{{y}}"), {}, "which column of 1 to 4 is the text"),
+    ],
+)
+def test_mistakes_are_named(layout, given, message, tmp_path):
+    for name in given.keys() & {"valid", "valid_index"}:
+        (tmp_path / name).write_text(given[name])
+        given = given | {name: str(tmp_path / name)}
+
+    def read():
+        data = dataset(tmp_path, *layout, **given)
+        return data.valid, data.class_weights
+
+    with pytest.raises(UsageError, match=message):
+        read()

@@ -1,0 +1,97 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from support import gpt_reference as reference
+from trainshed.contract import SampleOptions
+from trainshed.engine.programs import compiled
+from trainshed.nn.dropout import dropout
+from trainshed.nn.sampling import TransformerSampler, choice_inputs, choose
+from trainshed.nn.transformer import Transformer
+
+pytestmark = pytest.mark.usefixtures("placement")
+VOCABULARY, CONTEXT, HEADS = 23, 8, 2
+
+
+def network(pre_norm, activation="gelu", layers=2):
+    net = Transformer(VOCABULARY, CONTEXT, layers, HEADS, 12, pre_norm, activation, dropout=0.5)
+    return net, reference.random_weights(VOCABULARY, CONTEXT, layers, 12, pre_norm=pre_norm)
+
+
+@pytest.mark.parametrize(
+    ("pre_norm", "activation"), [(False, "gelu"), (True, "gelu"), (False, "relu"), (True, "swish")]
+)
+def test_the_network_is_its_numpy_statement(pre_norm, activation):
+    net, weights = network(pre_norm, activation)
+    assert {k: p.shape for k, p in net.parameters().items()} == {
+        k: v.shape for k, v in weights.items()
+    }
+    tokens = np.random.default_rng(0).integers(VOCABULARY, size=(3, CONTEXT))
+    expected = [reference.logits(weights, row, HEADS, activation) for row in tokens]
+    np.testing.assert_allclose(
+        net.logits(weights, net.hidden(weights, tokens)), expected, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("pre_norm", [False, True])
+def test_no_position_sees_the_future_even_with_dropout(pre_norm):
+    net, weights = network(pre_norm)
+    key, tokens = np.array([1, 2], np.int32), np.arange(CONTEXT)[None]
+    before = np.array(net.hidden(weights, tokens, key))
+    for position in (1, 4, CONTEXT - 1):
+        after = np.array(net.hidden(weights, np.where(tokens == position, 20, tokens), key))
+        changed = (before != after)[0].any(axis=1)
+        assert changed.argmax() == position
+
+
+@pytest.mark.parametrize("pre_norm", [False, True])
+def test_the_cache_gives_the_tokens_of_the_full_pass_past_the_context_too(pre_norm):
+    net, weights = network(pre_norm)
+    for name in weights:  # or one token would be the likeliest everywhere
+        weights[name] *= 0 if name.endswith("bias") else 4 if name == "wpe.weight" else 1
+    sampler = TransformerSampler(net, banned=(3,))
+    program = compiled(sampler._fill)
+    model = SimpleNamespace(run=lambda _, b: [{"tokens": program(weights, b[0])["tokens"].numpy()}])
+    request = SampleOptions.parse({"length": 20, "temperature": 0})
+    for prompt in ([5, 6], list(range(CONTEXT + 3))):
+        window, expected = prompt[-CONTEXT:], []
+        for _ in range(request.length):
+            window = window[-(CONTEXT // 2) :] if len(window) > CONTEXT else window
+            scores = reference.logits(weights, window, HEADS)[-1]
+            scores[3] = -np.inf
+            expected.append(int(scores.argmax()))
+            window = [*window, expected[-1]]
+        assert len(set(expected)) > 1
+        assert list(sampler.generate(model, prompt, request)) == expected
+
+
+@pytest.mark.parametrize(("temperature", "top_k"), [(1, 0), (0.5, 0), (2, 3), (1, 1), (0, 0)])
+def test_tokens_are_chosen_as_often_as_temperature_and_top_k_say(temperature, top_k):
+    import tensorflow as tf
+
+    logits = np.array([0.5, 2, -np.inf, 1, -1, 1.5], np.float32)
+    inputs = choice_inputs(SampleOptions.parse({"temperature": temperature, "top_k": top_k}))
+    chances = np.linspace(0, 1 - 2**-24, 2000, dtype=np.float32)
+    each = compiled(lambda c: tf.map_fn(lambda x: choose(logits, x, inputs), c, tf.int32))
+    shares = np.bincount(each(chances), minlength=len(logits)) / len(chances)
+    odds = np.exp(logits / temperature) if temperature else logits == logits.max()
+    odds = odds * (logits >= np.sort(logits)[-top_k])
+    np.testing.assert_allclose(shares, odds / odds.sum(), atol=1e-3)
+    assert not shares[odds == 0].any()
+
+
+def test_dropout_keeps_its_rate_and_its_masks_are_independent():
+    def mask(first, second, name):
+        kept = np.array(dropout(ones, 0.25, np.array([first, second], np.int32), name))
+        np.testing.assert_allclose(np.unique(kept), [0, 4 / 3])
+        return kept > 0
+
+    ones = np.ones((400, 500), np.float32)
+    masks = [mask(0, 0, "a"), mask(0, 0, "b"), mask(1, 0, "a"), mask(0, 1, "a")]
+    np.testing.assert_array_equal(masks[0], mask(0, 0, "a"))
+    masks += [np.roll(masks[0], shift, axis) for shift in (1, -1) for axis in (0, 1)]
+    np.testing.assert_allclose(np.mean(masks, axis=(1, 2)), 0.75, atol=0.004)
+    correlations = np.corrcoef([kept.ravel() for kept in masks])
+    np.testing.assert_allclose(correlations, np.eye(len(masks)), atol=0.01)
+    assert dropout(ones, 0.25, None, "a") is ones

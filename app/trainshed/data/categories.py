@@ -29,14 +29,13 @@ def read_categories(path: Path, ids: list[str]) -> list[Features]:
     """
     if matrix_format(path) or is_svmlight(path) or _are_measurements(fields := read_fields(path)):
         return [read_features(path, ids)]
-    if len(fields) > 1 and column_name(fields.row(0)[0]) in _ITEM_COLUMNS:
-        log.info("%s, line %d: took it for a header.", path, fields.lines[0])
-        fields = fields.without_first(1)
-    nodes = rows_of(path, fields.column(0, "node"), ids)
+    fields, node = _without_header(fields, ids)
+    nodes = rows_of(path, fields.column(node, "node"), ids)
     found = []
-    for index in range(1, int(fields.counts.max())):
+    for index in np.delete(np.arange(fields.counts.max()), node):
         lines = np.flatnonzero((fields.counts > index) & (nodes >= 0))
         values = fields.values.take(fields.offsets[lines] + index)
+        values = pc.utf8_lower(pc.utf8_normalize(values, "NFKC"))  # one category, however typed
         filled = pc.not_equal(values, "").to_numpy(zero_copy_only=False)
         if filled.any():
             _, [columns] = number_ids(values.filter(filled))
@@ -57,6 +56,16 @@ def slot_categories(slot: Slot) -> Features:
     sizes = np.diff(slot.offsets)
     _, columns = np.unique(slot.values, return_inverse=True)
     return _indicators(np.repeat(np.arange(len(sizes)), sizes), columns, len(sizes))
+
+
+def _without_header(fields: Fields, ids: list[str]) -> tuple[Fields, int]:
+    """The rows, and which column names the node."""
+    top = fields.row(0)
+    named = [n for n, name in enumerate(top) if column_name(name) in _ITEM_COLUMNS]
+    if len(fields) == 1 or not named or top[0] in ids:
+        return fields, 0
+    log.info("%s, line %d: took it for a header.", fields.path, fields.lines[0])
+    return fields.without_first(1), named[0]
 
 
 def _indicators(nodes: Array, columns: Array, height: int) -> Features:

@@ -48,8 +48,10 @@ def read_edges(path: Path, layout: str = "auto", types: tuple[str, str] | None =
     """`types` are those of the two ends, if they differ. A header may name its columns by them."""
     if layout in ("mat", "npz") or matrix_format(path):
         return _from_matrix(path, square=types is None)
-    own = [(column_name(name), column_name(name) + "id") for name in types or ()] or [(), ()]
-    names = (*own[0], *_SOURCE), (*own[1], *_TARGET), _WEIGHT
+    names: tuple[tuple[str, ...], ...] = _SOURCE, _TARGET, _WEIGHT
+    if types:
+        one, other = map(column_name, types)
+        names = (one, f"{one}id", *_SOURCE), (other, f"{other}id", *_TARGET), _WEIGHT
     if layout == "parquet" or is_parquet(path):
         return _from_parquet(path, layout, names)
     if layout == "euler" or is_euler(path):

@@ -31,7 +31,7 @@ def safe_batch_size(visits: Array, walk_length: int, most: int) -> int:
 def window_weights(length: int, window: int) -> Array:
     """The chance that word2vec's randomly shortened window reaches from one place to another."""
     distance = np.abs(np.subtract.outer(np.arange(length), np.arange(length)))
-    return (np.maximum(0, window + 1 - distance) * (distance > 0) / window).astype(np.float32)
+    return np.asarray(np.maximum(0, window + 1 - distance) * (distance > 0) / window, np.float32)
 
 
 def softplus(x: Tensor) -> Tensor:

@@ -90,7 +90,8 @@ class NodeVectors:
         if not wanted:
             return {}
         rows = np.unique(np.concatenate([part.ravel() for part in wanted]))
-        vectors, scores = pick_rows(slices, rows), {}
+        vectors = pick_rows(slices, rows)
+        scores: dict[str, float] = {}
         if self.labels:
             scores |= probe(vectors[np.searchsorted(rows, self.labels.nodes)], self.labels.members)
         if self.links:

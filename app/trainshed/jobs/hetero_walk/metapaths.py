@@ -49,7 +49,7 @@ def _relations(graph: Graph, types: NodeTypes) -> Array:
 
 def _by_type(allowed: Array) -> Guide:
     """One slot a type, so a walk does not remember how it came."""
-    return Guide(np.arange(len(allowed), dtype=np.int32), allowed, allowed.any(axis=1))
+    return Guide(np.arange(len(allowed), dtype=np.int32), allowed, np.ones(len(allowed), bool))
 
 
 def _steps_of(paths: Sequence[Metapath], types: NodeTypes) -> Array:

@@ -9,7 +9,7 @@ from trainshed.contract.graph_options import GraphOptions
 class HeteroWalkOptions(GraphOptions):
     cannot_use = ("features", "split", "meta", "node_types", "edge_types")
 
-    walks: int = option(4, "Walks from each root.", ge=1, le=1000)
+    walks: int = option(2, "Walks from each root.", ge=1, le=1000)
     hops: int = option(10, "Steps in a walk.", ge=1, le=1000)
     restart: float = option(0.15, "Chance of going back to the root before a hop.", ge=0, le=1)
     history: Literal["root", "walk"] = option(
@@ -22,7 +22,7 @@ class HeteroWalkOptions(GraphOptions):
     )
     negatives: int = option(5, "Negatives for each type that a root's walks meet.", ge=1, le=1000)
     noise_exponent: float = option(0.75, "Negatives go by degree to this power.", ge=0, le=4)
-    penalty: float = option(0.02, "Weight of the squared lengths of visited vectors.", ge=0)
+    penalty: float = option(0.07, "Weight of the squared lengths of visited vectors.", ge=0)
 
     @model_validator(mode="after")
     def _paths_to_guide_by(self) -> Self:
@@ -50,12 +50,12 @@ SPEC = JobSpec(
     defaults={
         "dim": 256,
         "optimizer": "sgd",
-        "lr": 0.2,
+        "lr": 0.3,
         "schedule": "linear",
         "lr_floor": 0.0001,
-        "epochs": 80,
+        "epochs": 200,
         "batch_size": 32,
-        "log_every": "4096",
+        "log_every": "16384",
     },
     example=Example("trainshed.jobs.hetero_walk.example:images_and_pixels", {"dim": 64}),
     scored_input="labels",

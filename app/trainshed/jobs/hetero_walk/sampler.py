@@ -43,7 +43,11 @@ class TypedWalks:
         _walk(
             *(graph.offsets, graph.neighbors, graph.cumulative_weights, self._types.bounds),
             *(guide.slot_types, guide.leads_to, guide.starts),
-            *(roots.ravel(), chances.ravel(), float(restart), forget, visited),
+            roots.ravel(),
+            chances.ravel(),
+            float(restart),
+            forget,
+            visited,
         )
         return visited.reshape(*roots.shape, -1)
 

@@ -23,7 +23,7 @@ class EdgeSampler:
     def __init__(self, graph: Graph, negatives: int, noise_exponent: float, seed: int):
         self._graph, self._negatives, self._seed = graph, negatives, seed
         if graph.root_weights is None:
-            sources = np.bincount(graph.sources(), graph.weights, graph.nodes)
+            sources: Array = np.bincount(graph.sources(), graph.weights, graph.nodes)
         else:
             sources = graph.root_weights.astype(np.float64) * (graph.degrees > 0)
         if not sources.any():

@@ -24,6 +24,12 @@ spec:
           image: trainshed-cpu
           args: [train, $(TRAINSHED_JOB), --out=/runs/$(RUN), --summary-dir=/summaries/$(RUN)]
           envFrom: [{configMapRef: {name: options}}]
+          env: [{name: TRAINSHED_HEARTBEAT_FILE, value: /tmp/alive}]
+          livenessProbe:
+            exec: {command: [sh, -c, 'test -n "$(find /tmp/alive -mmin -2)"']}
+            periodSeconds: 30
+            timeoutSeconds: 10
+            failureThreshold: 4
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             requests: {cpu: "2", memory: 4Gi}

@@ -1,6 +1,7 @@
 """Who is who, and what the chief refuses."""
 
 import json
+import signal
 import socket
 
 import pytest
@@ -64,6 +65,18 @@ def test_the_chief_gives_up_at_its_deadline(tasks, graph, tmp_path):
         "train", "deepwalk", out=tmp_path / "run", wait=1, code=140, **graph, **tasks.flags
     )
     assert f"Gave up on ps 0 ({tasks.address['ps0']})" in done.stderr
+
+
+def test_a_server_does_not_wait_for_a_frozen_chief_for_good(tasks, graph, tmp_path):
+    ps = tasks.serve("ps0", wait=15)
+    options = graph | {"steps": 10**6, "log_every": 1000, "heartbeat_file": tmp_path / "alive"}
+    place = {"ps": tasks.address["ps0"], "chief": tasks.address["chief"], "threads": 2}
+    chief = tasks.start("train", "deepwalk", out=tmp_path / "run", **options, **place)
+    chief.expect("parameters;")
+    chief.process.send_signal(signal.SIGSTOP)
+    ps.ends_with(140)
+    assert "Lost the chief" in ps.output
+    assert (tmp_path / "alive").exists()
 
 
 def test_a_busy_port_is_named(tasks):

@@ -5,31 +5,17 @@ import re
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any
 
 from trainshed import host
-from trainshed.contract import Declared, Options, Role, option
 from trainshed.engine import code_cache, runtime
 from trainshed.engine.cluster import topology
+from trainshed.engine.cluster.options import ServeOptions
 from trainshed.engine.cluster.topology import PORT, Task
 from trainshed.errors import UsageError
 
 log = logging.getLogger(__name__)
 _DISMISS_SECONDS = 20
-_PLACE = Role.PLACE
-
-
-class ServeOptions(Declared):
-    role: Literal["ps", "worker"] | None = option(None, "Default: from TF_CONFIG.", _PLACE)
-    index: int | None = option(None, "Default: the number that ends the host name.", _PLACE, ge=0)
-    port: int | None = option(None, f"Default: from TF_CONFIG, or {PORT}.", _PLACE, ge=1, le=65535)
-    stay: bool = option(False, "After a run, wait for the next one.", _PLACE)
-    attached: bool = option(False, "Exit when standard input closes.", _PLACE)
-    threads: int = Options.model_fields["threads"]  # type: ignore[assignment]
-    device: Literal["auto", "cpu", "gpu"] = Options.model_fields["device"]  # type: ignore[assignment]
-    devices: int = Options.model_fields["devices"]  # type: ignore[assignment]
-    cache_dir: str | None = Options.model_fields["cache_dir"]  # type: ignore[assignment]
-    gpu_memory: int = Options.model_fields["gpu_memory"]  # type: ignore[assignment]
 
 
 def assigned_task() -> Task | None:
@@ -59,10 +45,7 @@ def serve(options: ServeOptions) -> bool:
     code_cache.keep_sealing()
     from trainshed.engine.cluster import server
 
-    threads = options.threads or host.cpu_allowance()
-    return server.serve(
-        task, threads, options.device, options.devices, options.gpu_memory, options.stay
-    )
+    return server.serve(task, options)
 
 
 def dismiss_servers(given: Mapping[str, Any]) -> None:

@@ -159,7 +159,7 @@ def _marking_failure(run: RunFolder) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        can_go_on = isinstance(error, Interrupted | PeerLostError | KeyboardInterrupt)
+        can_go_on = isinstance(error, Interrupted | PeerLostError | UsageError | KeyboardInterrupt)
         with suppress(OSError, TrainshedError):  # the first error is the one to report
             if run.result().status != "finished":
                 cause = None if can_go_on else str(error)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trainshed import host
-from trainshed.api import inputs
+from trainshed.api import inputs, settings
 from trainshed.api.resuming import recorded_options
 from trainshed.contract import Chats, Converts, Predicts, Role, SampleOptions, Samples, Workspace
 from trainshed.contract.options import Declared, flag
@@ -21,6 +21,7 @@ from trainshed.runs.lock import locked
 from trainshed.runs.tensors import read_safetensors
 
 log = logging.getLogger(__name__)
+_PLACE = ("cache_dir", "checkpoint_dir", "device", "devices", "gpu_memory")
 
 
 class TrainedRun:
@@ -29,7 +30,9 @@ class TrainedRun:
     def __init__(self, run: RunFolder, given: Mapping[str, Any] | None = None):
         """`given` may name other inputs, and where to run."""
         self.run, self.spec, self._given = run, find_job(run.manifest.job), dict(given or {})
-        options = recorded_options(self.spec, run).replace(**self._given)
+        variables = settings.from_environment(self.spec.options, warn=False)
+        place = {name: value for name, value in variables.items() if name in _PLACE}
+        options = recorded_options(self.spec, run).replace(**place | self._given)
         cache = host.cache_folder(options.cache_dir)
         options = inputs.with_example_files(self.spec, options, cache)
         placement = hardware.local(options, cache)

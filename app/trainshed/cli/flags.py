@@ -33,7 +33,7 @@ def parse_flags(
     for name, field in model.model_fields.items():
         if model.role_of(name) in roles:
             default = None if defaults is None else defaults.get(name, field.default)
-            parameters.append(_declared(name, field, model.role_of(name), default))
+            parameters.append(_declared(model, name, default))
     known = [flag(parameter.name) for parameter in parameters]
 
     def collect(_context: typer.Context, **values: Any) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def parse_flags(
             name = word.partition("=")[0]
             if word.startswith("-"):
                 raise UsageError(f"There is no flag {name}.{suggestion(name, known)}")
-            raise UsageError(f"{word!r} follows no flag. Quote a glob, or repeat the flag.")
+            raise UsageError(f"{word!r} follows no flag. Quote a value that holds spaces.")
         return {name: value for name, value in values.items() if value not in (None, [])}
 
     context = inspect.Parameter(
@@ -51,10 +51,26 @@ def parse_flags(
     collect.__annotations__ = {p.name: p.annotation for p in (context, *parameters)}
     app = typer.Typer(add_completion=False, rich_markup_mode="markdown")
     app.command(help=about, context_settings=OPEN_ENDED)(collect)
-    given = typer.main.get_command(app).main(list(arguments), command, standalone_mode=False)
+    words = _with_flag_repeated(arguments, "--data" if _repeats(model, "data") else None)
+    given = typer.main.get_command(app).main(words, command, standalone_mode=False)
     if not isinstance(given, dict):  # it showed its help
         raise typer.Exit
     return given
+
+
+def _repeats(model: type[Declared], name: str) -> bool:
+    annotation = model.model_fields[name].annotation if name in model.model_fields else None
+    return any(get_origin(kind) is list for kind in (annotation, *get_args(annotation)))
+
+
+def _with_flag_repeated(arguments: Sequence[str], repeated: str | None) -> list[str]:
+    """The shell turns `--data *.txt` into one flag and many paths."""
+    words: list[str] = []
+    for word in arguments:
+        if words[-2:-1] == [repeated] and not word.startswith("-"):
+            words.append(words[-2])
+        words.append(word)
+    return words
 
 
 def _parameter(name: str, kind: Any, info: Any) -> inspect.Parameter:
@@ -64,7 +80,8 @@ def _parameter(name: str, kind: Any, info: Any) -> inspect.Parameter:
     )
 
 
-def _declared(name: str, field: FieldInfo, role: Role, default: Any) -> inspect.Parameter:
+def _declared(model: type[Declared], name: str, default: Any) -> inspect.Parameter:
+    field, role = model.model_fields[name], model.role_of(name)
     shown = isinstance(default, str | int | float | list) and default not in ("", [])
     info: dict[str, Any] = {
         "help": describe(field),
@@ -74,11 +91,10 @@ def _declared(name: str, field: FieldInfo, role: Role, default: Any) -> inspect.
     if field.annotation is bool:
         return _parameter(name, bool, typer.Option(f"{flag(name)}/{flag('no_' + name)}", **info))
     kinds = (field.annotation, *get_args(field.annotation))
-    repeats = role is Role.INPUT and any(get_origin(kind) is list for kind in kinds)
     names = {int: "N", float: "X", Interval: "EVERY"}
     metavar = next((names[kind] for kind in kinds if kind in names), "TEXT")
     option = typer.Option(flag(name), metavar="PATH" if role is Role.INPUT else metavar, **info)
-    return _parameter(name, list[str] if repeats else str, option)
+    return _parameter(name, list[str] if _repeats(model, name) else str, option)
 
 
 def describe(field: FieldInfo) -> str:

@@ -4,8 +4,10 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 _leaving = threading.RLock()  # the main thread, the watchdog and a signal may race to end it
@@ -75,6 +77,18 @@ def leave_when_input_closes() -> None:
         leave(0)
 
     threading.Thread(target=wait, name="parent", daemon=True).start()
+
+
+def keep_touching(path: Path) -> None:
+    """Lets a liveness probe tell that the whole process is frozen."""
+
+    def touch() -> None:
+        while True:
+            with suppress(OSError):
+                path.touch()
+            time.sleep(5)
+
+    threading.Thread(target=touch, name="heartbeat", daemon=True).start()
 
 
 def _flush() -> None:

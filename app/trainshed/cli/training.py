@@ -14,12 +14,12 @@ from typing import Any, NoReturn
 import typer
 
 from trainshed.api import serving, settings, training
-from trainshed.api.serving import ServeOptions
 from trainshed.cli import process
 from trainshed.cli.display import display, say, score_lines
 from trainshed.cli.flags import parse_flags, subject
 from trainshed.contract import Options
 from trainshed.engine.cluster import local
+from trainshed.engine.cluster.options import ServeOptions
 from trainshed.engine.hooks import Hooks
 from trainshed.errors import PeerLostError, UsageError
 from trainshed.jobs import find_job
@@ -156,6 +156,8 @@ def _run(stated: Mapping[str, Any], action: Callable[[Hooks], training.Outcome])
     if wants_isolation and (prefix := local.private_network_command()):
         os.environ[_ISOLATED] = "1"
         process.start_over(prefix)
+    if stated.get("heartbeat_file"):
+        process.keep_touching(Path(str(stated["heartbeat_file"])))
     hooks = CommandHooks()
     try:
         outcome = action(hooks)

@@ -23,7 +23,8 @@ def mix(x: Array) -> Array:
     """SplitMix64's finaliser. It takes an array of uint64 here, and a scalar inside Numba."""
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> np.uint64(31))
+    mixed: Array = x ^ (x >> np.uint64(31))
+    return mixed
 
 
 def streams(stream: np.uint64, counters: Array) -> Array:

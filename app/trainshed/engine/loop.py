@@ -3,13 +3,13 @@
 import logging
 import time
 from contextlib import closing, suppress
-from dataclasses import asdict
 
 import numpy as np
 
-from trainshed.contract import AdaptsRate, Array, Exports, HasBaselines, Interval
-from trainshed.engine import code_cache
+from trainshed.contract import AdaptsRate, Exports, Interval
+from trainshed.engine import code_cache, tally
 from trainshed.engine.exporting import export
+from trainshed.engine.finishing import finish
 from trainshed.engine.hooks import Hooks
 from trainshed.engine.judge import Judge
 from trainshed.engine.model import PlacedModel
@@ -17,8 +17,8 @@ from trainshed.engine.reporter import Reporter
 from trainshed.engine.steppers import choose_stepper
 from trainshed.engine.timeline import Alarm, Span, Timeline
 from trainshed.engine.weights import Weights
-from trainshed.errors import Interrupted, TrainshedError
-from trainshed.runs.checkpoints import Checkpoint, Checkpoints, DamagedError, State
+from trainshed.errors import Interrupted
+from trainshed.runs.checkpoints import Checkpoint, State
 from trainshed.runs.control import Control
 from trainshed.runs.folder import RunFolder
 from trainshed.runs.saver import Saver
@@ -67,7 +67,8 @@ class Training:
                     self.saver.wait()
             if self.hooks.stop_requested:
                 raise Interrupted(f"Stopped and saved at step {self.state.step}.")
-            self._finish()
+            self._evaluate()
+            finish(self.run, self.weights, self.model, self.judge, self.state)
 
     def _loop(self) -> None:
         state = self.state
@@ -81,7 +82,8 @@ class Training:
             if span.is_due(state.step, _EPOCH):
                 self._end_epoch(span)
             if ends_phase and span.phase.finish:
-                self.weights.assign(span.phase.finish(self.model).items())
+                unstoppable = PlacedModel(self.weights, Hooks())  # a stop would save half of this
+                self.weights.assign(span.phase.finish(unstoppable).items())
             if ends_phase or self.log_alarm.rings(span, state.step):
                 self.reporter.trained(state.step, self._last_step(), values)
                 self.log_alarm.reset()
@@ -134,37 +136,19 @@ class Training:
         correct = stepper.update.optimizer.corrected
         corrected = [correct(rate, done + n) for n, rate in enumerate(rates, 1)]
         self.reporter.summaries.profile_from(state.step)
-        with np.errstate(over="ignore"):
-            rows = stepper.run(done, np.array(corrected, np.float32)).astype(np.float64)
-        _require_finite(rows, state.step)
-        state.step += count
+        with np.errstate(over="ignore"):  # too large a rate is reported as divergence
+            rows = stepper.run(done, np.array(corrected, np.float32))
+        values = tally.take_in(state, rows, stepper.shards.scales)
         self.reporter.count(count * span.phase.options.batch_size, began)
         if not self._has_graph:
             self.reporter.summaries.add_graph(stepper.graph())
             code_cache.seal()
             self._has_graph = True
-
-        scales, sums = stepper.shards.scales, rows[:, 2:].reshape(count, -1, 2)
-        means = {}
-        for column, name in enumerate(scales):
-            # cumsum adds in order, so it does not matter where the blocks were cut
-            running = np.vstack([state.epoch_sums.get(name, [0, 0]), sums[:, column]])
-            state.epoch_sums[name] = running.cumsum(axis=0)[-1].tolist()
-            means[name] = _mean(*sums[-1, column])
-        return {
-            "loss": sum(scales[name] * mean for name, mean in means.items()),
-            **{name: mean for name, mean in means.items() if name != "loss"},
-            "epoch": (state.step - span.start) / span.epoch,
-            "lr": rates[-1],
-            "grad_norm": rows[-1, 0],
-            "step_norm": rows[-1, 1],
-            **stepper.notes,
-        }
+        return values | {"epoch": (done + count) / span.epoch, "lr": rates[-1], **stepper.notes}
 
     def _end_epoch(self, span: Span) -> None:
         state = self.state
-        state.epoch_means = {name: _mean(*sums) for name, sums in state.epoch_sums.items()}
-        state.epoch_sums = {}
+        tally.close_epoch(state)
         if span is self.timeline.main and isinstance(self.job, AdaptsRate):
             # A change recorded at this step came after it, and must do so again in a resume.
             length = self.timeline.end(span, state.step - 1) - span.start
@@ -191,50 +175,3 @@ class Training:
         if refreshes and self.state.step < self._last_step():
             self.saver.wait()  # which refuses parameters that are not finite
             export(self.weights, self.model, self.run.export)
-
-    def _finish(self) -> None:
-        """The last step competes for best only here, so a run made longer stays the same run."""
-        state, judge = self.state, self.judge
-        if judge.out_of_patience(state):
-            log.info("Stopped early: no better model in %d looks.", state.looks_since_best)
-        fingerprint = self.weights.fingerprint()
-        self._evaluate()
-        exported = state.step
-        if judge.selection and state.best_step and not judge.beats_best(state):
-            exported = state.best_step
-        if exported != state.step:
-            self._load_best(exported)
-        baselines = self.job.baselines() if isinstance(self.job, HasBaselines) else {}
-        self.run.mark(
-            "finished",
-            step=state.step,
-            best_step=exported if judge.selection else None,
-            fingerprint=fingerprint,
-            metrics={k: v for k, v in judge.scores(exported).items() if np.isfinite(v)},
-            baselines={name: asdict(baseline) for name, baseline in baselines.items()},
-            exports=export(self.weights, self.model, self.run.export),
-        )
-
-    def _load_best(self, step: int) -> None:
-        try:
-            best = Checkpoints(self.run.checkpoints).open(step)
-        except DamagedError as error:
-            raise TrainshedError(
-                f"The best checkpoint is damaged: {error}. Train it again with `trainshed resume "
-                f"RUN --from-step N`, where N is 0 or a checkpoint before {step}."
-            ) from None
-        self.weights.load(best.pieces(self.weights.shapes()))
-
-
-def _mean(total: float, weight: float) -> float:
-    return float(total / weight) if weight else 0.0
-
-
-def _require_finite(rows: Array, steps_before: int) -> None:
-    bad = np.flatnonzero(~np.isfinite(rows).all(axis=1))
-    if bad.size:
-        what = "gradient" if np.isfinite(rows[bad[0], 2:]).all() else "loss"
-        raise TrainshedError(
-            f"Training diverged: the {what} is not finite at step {steps_before + bad[0] + 1}. "
-            "Nothing of it was saved. Lower the rate with `trainshed set RUN lr=...`, then resume."
-        )

@@ -98,9 +98,8 @@ class Update:
         decayed = bool(self._options.weight_decay and store.param.decayed and store.param.shape[1:])
         if ids is None:
             variables = [slot.variables[0] for slot in slots]
-            step: tuple[Tensor | None, Tensor]
-            step = self._dense(store.variables[0], variables, gradient, rate, clip, decayed)
-            return step
+            left, square = self._dense(store.variables[0], variables, gradient, rate, clip, decayed)
+            return left, square
         old_rows = [slot.gather(ids) for slot in slots]
         values = store.gather(ids) if decayed else None
         delta, square, new_rows = self._rows(ids, values, old_rows, gradient, rate, clip)

@@ -36,7 +36,10 @@ def leading(topology: Topology, options: Options, hooks: Hooks) -> Iterator[Plac
 
     def lost() -> PeerLostError | None:
         answers = _ask(topology.servers, options.peer_timeout)
-        gone = [str(task) for task, answer in answers.items() if not answer or answer[1] != token]
+        ours = [task for task, answer in answers.items() if answer and answer[1] == token]
+        gone = [str(task) for task in topology.servers if task not in ours]
+        for task in ours:
+            Mailbox(task).send("alive")
         return PeerLostError(f"Lost {', '.join(gone)}.", gone) if gone else None
 
     def watch() -> None:
@@ -84,6 +87,7 @@ def _gather(tasks: Sequence[Task], token: str, options: Options, hooks: Hooks) -
         for task, answer in _ask(tasks, timeout=min(3, options.wait)).items():
             if answer and answer[1] == token:
                 ready[task] = answer[0]
+                Mailbox(task).send("alive")
             elif answer and not answer[1]:
                 Mailbox(task).claim(token)
                 restarted.add(task)

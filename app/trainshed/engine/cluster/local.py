@@ -74,7 +74,7 @@ def _start(task: Task, options: Options) -> "subprocess.Popen[bytes]":
         "port": task.address.rpartition(":")[2],
         **{name: getattr(options, name) for name in ("threads", "device", "devices", "gpu_memory")},
     }
-    command = [sys.executable, "-m", "trainshed", "serve", "--attached", "--no-stay"]
+    command = [sys.executable, "-m", "trainshed", "serve", "--attached", "--stay"]
     command += [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
     command += [f"--cache-dir={options.cache_dir}"] if options.cache_dir else []
     # Its standard input closes when this process dies, however it dies. Its own session keeps

@@ -4,6 +4,7 @@ Unlike eager calls, a session to a single task has a deadline, so it can tell wh
 """
 
 import json
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal
@@ -12,7 +13,7 @@ import tensorflow as tf
 
 from trainshed.engine.cluster.topology import Task
 
-Message = Literal["stop", "restart"]
+Message = Literal["alive", "stop", "restart"]
 v1 = tf.compat.v1
 
 
@@ -23,8 +24,11 @@ class Mailbox:
     def publish(self, facts: dict[str, Any]) -> None:
         self._run(lambda: [_assign("facts", json.dumps(facts)), _assign("owner", "")], timeout=0)
 
-    def receive(self) -> str:
-        return str(self._run(lambda: _queue().dequeue(), timeout=0).decode())
+    def receive(self, timeout: float) -> str | None:
+        """None after `timeout` seconds of silence. With 0, it waits for good."""
+        with suppress(tf.errors.DeadlineExceededError, tf.errors.CancelledError):
+            return str(self._run(lambda: _queue().dequeue(), timeout).decode())
+        return None
 
     def read(self, timeout: float) -> tuple[dict[str, Any], str] | None:
         """The server's facts and the chief that has claimed it, or None if it does not answer."""
@@ -35,7 +39,7 @@ class Mailbox:
 
     def claim(self, owner: str) -> None:
         with suppress(tf.errors.OpError):
-            self._run(lambda: _assign("owner", owner), timeout=3)
+            self._run(lambda: [_assign("owner", owner), _queue().enqueue("alive")], timeout=3)
 
     def send(self, message: Message) -> bool:
         with suppress(tf.errors.OpError):
@@ -49,8 +53,16 @@ class Mailbox:
         )
         with tf.Graph().as_default(), tf.device(f"{self.task.name}/device:CPU:0"):
             fetches = build()
-            with v1.Session(self._target, config=config) as session:
+            session = v1.Session(self._target, config=config)
+            try:
                 return session.run(fetches)
+            finally:  # closing would wait out the deadline again, if the task is frozen
+                threading.Thread(target=_close, args=[session], daemon=True).start()
+
+
+def _close(session: Any) -> None:
+    with suppress(tf.errors.OpError):
+        session.close()
 
 
 def _handle(name: str) -> Any:

@@ -8,18 +8,21 @@ import tensorflow as tf
 from trainshed import host
 from trainshed.engine import runtime
 from trainshed.engine.cluster.mailbox import Mailbox
+from trainshed.engine.cluster.options import ServeOptions
 from trainshed.engine.cluster.topology import Task
-from trainshed.errors import UsageError
+from trainshed.errors import PeerLostError, UsageError
 
 log = logging.getLogger(__name__)
 
 
-def serve(task: Task, threads: int, device: str, devices: int, gpu_memory: int, stay: bool) -> bool:
+def serve(task: Task, options: ServeOptions) -> bool:
     """Serves one chief. Returns whether a fresh process should take this one's place.
 
     A server keeps a dead chief's variables for ten minutes, so it is never used twice.
     """
-    gpus = runtime.choose_gpus(device, devices) if task.role == "worker" else []
+    threads = options.threads or host.cpu_allowance()
+    devices, gpu_memory = options.devices, options.gpu_memory
+    gpus = runtime.choose_gpus(options.device, devices) if task.role == "worker" else []
     cpus = devices if task.role == "worker" and devices and not gpus else 1
     config = tf.compat.v1.ConfigProto(
         intra_op_parallelism_threads=threads,
@@ -51,9 +54,17 @@ def serve(task: Task, threads: int, device: str, devices: int, gpu_memory: int, 
         }
     )
     log.info("Serving as %s %d on port %s, with %d threads.", task.role, task.index, port, threads)
+    return _follow(mailbox, options)
+
+
+def _follow(mailbox: Mailbox, options: ServeOptions) -> bool:
+    has_chief = False
     while True:
-        message, answer = mailbox.receive(), mailbox.read(timeout=10)
-        is_unused = answer is not None and not answer[1]
-        if not (stay and is_unused):
+        message = mailbox.receive(timeout=options.wait if has_chief else 0)
+        if message is None and not options.stay:
+            raise PeerLostError(f"Lost the chief: it has been silent for {options.wait:.0f} s.")
+        if message == "alive":
+            has_chief = True
+        elif has_chief or not options.stay or message == "restart":
             time.sleep(0.3)  # so that the chief's call returns before the port closes
-            return stay or message == "restart"
+            return options.stay or message == "restart"

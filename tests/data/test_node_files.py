@@ -44,6 +44,8 @@ def write(tmp_path):
         (NUMBERED, ",0,1,2\n2,0,-2,3\n0,0,1.5,0\n1,0,0,0\n"),
         (NUMBERED, "2\t0\t-2\t3\tx\n0\t0\t1.5\t0\ty\n1\t0\t0\t0\tx\n"),
         (NAMED, "id;x;y;z\nc;0;-2;3\na;0;1,5;0\nb;0;0;0\n"),
+        (NUMBERED, "x,y,z,id\n0,-2,3,2\n0,1.5,0,0\n0,0,0,1\n"),
+        (NAMED, "Report\nid,x,y,z,label\nc,0,-2,3,1\na,0,1.5,0,0\nb,0,0,0,1\n"),
         (NAMED, "3 3\nc 0 -2 3\na 0 1.5 0\nb 0 0 0\n"),
     ],
 )

@@ -20,6 +20,7 @@ from trainshed.errors import InputError
 log = logging.getLogger(__name__)
 Features: TypeAlias = Any  # float32 [nodes, width]: a SciPy CSR array, or a NumPy array
 _SPARSE_BELOW = 0.1
+_HEADING_LINES = 20
 
 
 def read_features(
@@ -76,33 +77,43 @@ def _in_order_of(
 
 
 def _from_table(fields: Fields, ids: list[str]) -> tuple[Any, Array]:
-    """The first column if it holds ids, and the numbers."""
-    if _has_heading(fields):
+    """The column of ids, if there is one, and the numbers."""
+    while fields.lines[0] <= _HEADING_LINES and _has_heading(fields, ids):
         log.info("%s, line %d: took it for a header.", fields.path, fields.lines[0])
         fields = fields.without_first(1)
     width = int(np.bincount(fields.counts).argmax())
     if (odd := fields.counts != width).any():
         problem = f"{fields.counts[odd.argmax()]} fields where other lines have {width}"
         raise fields.error(int(odd.argmax()), problem, "Give every node all of its features")
-    first, linqs = fields.column(0, "first field"), is_linqs(fields)
-    has_ids = linqs or (width > 1 and _are_ids(first, ids))
-    if has_ids:
-        log.info("%s: took the first column for node ids.", fields.path)
-        _require_distinct(fields, first)
-    columns = np.arange(int(has_ids), width - linqs)
+    above = fields.values[: fields.offsets[0]][-width:].to_pylist()
+    header = [name.lower() for name in above] if len(above) == width else [""]
+
+    headed = [n for n, name in enumerate(header) if name in NODE_COLUMNS]
+    tried = [*headed, 0] if width > 1 else []
+    found = next((n for n in tried if _are_ids(fields.column(n, "node"), ids)), None)
+    ends_in_class = is_linqs(fields) or header[-1] in ("label", "class")
+    found = 0 if found is None and ".content" in fields.path.suffixes else found
+    named = None if found is None else fields.column(found, "node")
+    if found is not None:
+        log.info("%s: took column %d for node ids.", fields.path, found + 1)
+        _require_distinct(fields, named)
+    if ends_in_class:
+        log.info("%s: took the last column for a class, and left it out.", fields.path)
+
+    columns = np.array([n for n in range(width - ends_in_class) if n != found], np.int64)
     texts = fields.values.take((fields.offsets[:-1, None] + columns).ravel())
     rows = np.repeat(np.arange(len(fields), dtype=np.int32), len(columns))
     numbers = fields.as_numbers(texts, rows, "feature").reshape(len(fields), len(columns))
-    return first if has_ids else None, numbers
+    return named, numbers
 
 
-def _has_heading(fields: Fields) -> bool:
+def _has_heading(fields: Fields, ids: list[str]) -> bool:
     """Names of columns, the numbers that pandas gives them, or word2vec's count and size."""
     if len(fields) < 2:
         return False
     top, width = fields.row(0), int(fields.counts[1])
     return (
-        top[0].lower() in ("", *NODE_COLUMNS)
+        (top[0].lower() in ("", *NODE_COLUMNS) and top[0] not in ids)
         or not any(map(is_number, top))
         or (width > 2 and top == [str(n) for n in range(width)] and "." in "".join(fields.row(1)))
         or (width > 2 and top == [str(len(fields) - 1), str(width - 1)])

@@ -58,7 +58,8 @@ class NodeClasses:
             problem = f"the run has no class {unknown[0]!r}"
             raise InputError(self._labels_path, problem, "Name the classes as in training")
         members = np.zeros((len(self._ids), len(self.names)), bool)
-        members[np.ix_(labels.nodes, [columns[name] for name in labels.classes])] = labels.members
+        places = np.array([columns[name] for name in labels.classes])
+        members[np.ix_(labels.nodes, places)] = labels.members
         return members
 
     @cached_property
@@ -103,7 +104,7 @@ class NodeClasses:
 
     def scores(self, logits_of: Callable[[Array], Array]) -> dict[str, float]:
         """`logits_of` maps rows of the graph to [rows, classes]."""
-        scores = {}
+        scores: dict[str, float] = {}
         for part, nodes in (("val", self.split.val), ("test", self.split.test)):
             if nodes.size:
                 found = self._score(logits_of(nodes).astype(np.float64), self._members[nodes])

@@ -55,8 +55,10 @@ _PRETRAINED = {
     "hidden": "32",
     "pretrain_epochs": 1,
     "pretrain_batch_size": 150,
-    "alpha": 1,
-    "lr": 0.03,
+    "alpha": 0.1,
+    "reg": 0.01,
+    "lr": 0.05,
+    "epochs": 5.5,
 }
 
 SPEC = JobSpec(

@@ -25,7 +25,7 @@ def tidy(text: str) -> str:
 
 
 def is_dialogue(path: Path) -> bool:
-    """Whether the first lines hold turns, and no table whose sources begin with "Q:"."""
+    """Both kinds of turn must begin a line, since every source in a table may begin with "Q:"."""
     if first_bytes(path, 4) == b"PAR1":
         return False
     lines = next(read_chunks(path)).split("\n")[:200]

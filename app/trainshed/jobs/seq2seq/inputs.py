@@ -61,10 +61,6 @@ def _files(patterns: list[str], options: Seq2seqOptions) -> Iterator[tuple[Path,
         yield from ((path, folders.get(path.parent, 1)) for path in in_corpus or found)
 
 
-def own_vocabulary(options: Seq2seqOptions) -> Path | None:
-    return _beside_the_pairs(options, _VOCABULARY)
-
-
 def _beside_the_pairs(options: Seq2seqOptions, name: str) -> Path | None:
     return next((path for pattern in options.data if (path := Path(pattern, name)).is_file()), None)
 
@@ -79,7 +75,7 @@ def fitted(options: Seq2seqOptions, undecided: frozenset[str]) -> Seq2seqOptions
 
     first, _ = next(_files(options.data, options))
     if not options.target and is_dialogue(first):
-        # A chatbot's answers are learnt by heart, so its validation scores only get worse.
+        # A chatbot's answers are learnt by heart, long after validation perplexity is lowest.
         options = fit(lowercase=True, share_vocabulary=True, select="train_perplexity", epochs=30)
         if is_spaced([answer for _, answer in read_pairs(first)]):
             options = fit(tokenizer="word")
@@ -94,7 +90,7 @@ def fitted(options: Seq2seqOptions, undecided: frozenset[str]) -> Seq2seqOptions
         log.info("From %s: %s.", path, ", ".join(map(flag, sorted(stated.keys() & undecided))))
     elif options.rate_rule != "none":
         options = fit(**PERPLEXITY_RULE)
-    if "tokenizer" in undecided and (path := own_vocabulary(options)):
+    if "tokenizer" in undecided and (path := _beside_the_pairs(options, _VOCABULARY)):
         options = fit(tokenizer=str(path.absolute()), share_vocabulary=True)
     return fit(vocab_size=50_000) if options.tokenizer == "word" else options
 

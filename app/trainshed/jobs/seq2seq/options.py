@@ -93,6 +93,15 @@ _SMALL = {
     "select": "val_perplexity",
     "select_every": "2epochs",
 }
+_VARIANTS = {
+    "rate_rule": "table",
+    "tokenizer": "word",
+    "share_vocabulary": True,
+    "layers": 2,
+    "buckets": 2,
+    "reverse_source": False,
+    "select": "train_perplexity",
+}
 
 SPEC = JobSpec(
     name="seq2seq",
@@ -115,17 +124,6 @@ SPEC = JobSpec(
     chat_options=SearchOptions,
     trials=(
         Trial("decay-rule", _SMALL | {"rate_rule": "decay"}, "val_loss", -3),
-        Trial(
-            "table-rule-words",
-            _SMALL | {"rate_rule": "table", "tokenizer": "word", "share_vocabulary": True},
-            "val_loss",
-            -2,
-        ),
-        Trial(
-            "deep-buckets",
-            _SMALL | {"layers": 2, "buckets": 2, "reverse_source": False, "select": "val_bleu"},
-            "val_loss",
-            -2,
-        ),
+        Trial("table-rule-words", _SMALL | _VARIANTS, "val_loss", -2),
     ),
 )

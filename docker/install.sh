@@ -7,9 +7,9 @@ python -m pip --python /opt/venv/bin/python install --quiet --no-cache-dir --no-
   --only-binary :all: --require-hashes --find-links /wheels -r "$1"
 
 cd /opt/venv/lib/python3.*/site-packages
-# Headers, a C++ parser for building TensorFlow, Arrow's network services and test suites.
+# Headers, a C++ parser for building TensorFlow, Arrow Flight and test suites.
 rm -rf tensorflow/include tensorflow/xla_aot_runtime_src clang libclang-* nvidia/*/include \
-  pyarrow/include pyarrow/src pyarrow/*flight* pyarrow/*substrait*
+  pyarrow/include pyarrow/src pyarrow/*flight*
 find numba numpy pyarrow scipy sklearn h5py -type d -name tests -prune -exec rm -rf {} +
 echo /opt/trainshed >trainshed.pth
 

@@ -13,8 +13,13 @@ SHOW_RUNS = "import urllib.request as u; print(u.urlopen('http://127.0.0.1:6006/
 @pytest.fixture
 def compose(image, volumes):
     env = {
-        "IMAGE": image, "RUNS_DIR": str(volumes / "runs"), "DATA_DIR": str(volumes / "data"),
-        "JOB": "deepwalk", "DATA": "example", "RUN": "composed", "TENSORBOARD_PORT": "0",
+        "IMAGE": image,
+        "RUNS_DIR": str(volumes / "runs"),
+        "DATA_DIR": str(volumes / "data"),
+        "JOB": "deepwalk",
+        "DATA": "example",
+        "RUN": "composed",
+        "TENSORBOARD_PORT": "0",
         "FLAGS": " ".join(flags({k: v for k, v in CLUSTER_RUN.items() if k != "data"})),
     }
 

@@ -19,28 +19,40 @@ def test_labels(image):
     assert described["Config"]["User"] == "10001:10001"
 
 
-@pytest.mark.parametrize(
-    ("job", "write", "steps"), [("gpt-lm", small_text, 3000), ("deepwalk", small_graph, 6000)]
-)
-def test_stop_kill_and_resume(job, write, steps, image, volumes):
-    options = {k: str(v).replace(str(volumes), "") for k, v in write(volumes / "data").items()}
-    options |= {"steps": steps, "checkpoint_every": 100, "select_every": 500, "threads": 2}
-    docker_run(image, volumes, "train", job, out="/runs/unbroken", **options)
+def test_trimming_left_what_the_jobs_import(image):
+    script = (
+        "import importlib, pkgutil, trainshed, sklearn.linear_model, pyarrow.parquet\n"
+        "for module in pkgutil.walk_packages(trainshed.__path__, 'trainshed.'):\n"
+        "    if not module.name.endswith('__main__'): print(importlib.import_module(module.name))"
+    )
+    assert (
+        "seq2seq.job"
+        in shell("docker", "run", "--rm", "--entrypoint=python", image, "-c", script).stdout
+    )
 
+
+@pytest.mark.parametrize(("job", "write"), [("gpt-lm", small_text), ("deepwalk", small_graph)])
+def test_stop_kill_and_resume(job, write, image, volumes):
+    """The run has no end until it has been stopped twice, so it cannot outrun the test."""
+    options = {k: str(v).replace(str(volumes), "") for k, v in write(volumes / "data").items()}
+    options |= {"schedule": "constant", "checkpoint_every": 20, "select_every": 50, "threads": 2}
+    options |= {"cache_dir": "/runs/cache"}
     run = volumes / "runs/broken"
-    options |= {"out": "/runs/broken", "summary_dir": "/summaries/broken"}
+    endless = options | {"steps": 10**9, "out": "/runs/broken", "summary_dir": "/summaries/broken"}
     for command, code in (("stop", 143), ("kill", 137)):
         reached = len(logged(run))
         container = docker_run(
-            image, volumes, "train", job, docker=["-d"], **options
+            image, volumes, "train", job, docker=["-d"], **endless
         ).stdout.strip()
         try:
-            wait_until(lambda reached=reached: len(logged(run)) > reached + 250, "some steps")
+            wait_until(lambda reached=reached: len(logged(run)) > reached + 50, "some steps")
             shell("docker", command, container)
             assert int(shell("docker", "wait", container).stdout) == code
         finally:
             shell("docker", "rm", "--force", "--volumes", container)
-    docker_run(image, volumes, "resume", "/runs/broken")
+    steps = len(logged(run)) + 30
+    docker_run(image, volumes, "resume", "/runs/broken", steps=steps, cache_dir="/runs/cache")
+    docker_run(image, volumes, "train", job, out="/runs/unbroken", **options | {"steps": steps})
 
     assert result(run) == result(volumes / "runs/unbroken")
     assert contents(run / "export") == contents(volumes / "runs/unbroken/export")

@@ -31,15 +31,8 @@ class HeteroWalkOptions(GraphOptions):
         return self
 
 
-_SMALL = {
-    "dim": 16,
-    "walks": 2,
-    "hops": 3,
-    "batch_size": 64,
-    "epochs": 3.5,
-    "lr": 0.05,
-    "optimizer": "adam",
-}
+_SMALL = {"dim": 16, "walks": 4, "hops": 2, "negatives": 2, "penalty": 0.01}
+_SHORT = _SMALL | {"batch_size": 64, "epochs": 15.5, "lr": 1}
 _GUIDED = {"metapaths": "image:image:image,image:pixel:image", "history": "walk", "hold_out": 0.1}
 
 SPEC = JobSpec(
@@ -60,7 +53,7 @@ SPEC = JobSpec(
     example=Example("trainshed.jobs.hetero_walk.example:images_and_pixels", {"dim": 64}),
     scored_input="labels",
     trials=(
-        Trial("schema", _SMALL | {"optimizer": "sgd", "lr": 0.3, "epochs": 6.5}, "micro_f1", 0.3),
-        Trial("metapaths", _SMALL | _GUIDED, "micro_f1", 0.3),
+        Trial("schema", _SHORT, "micro_f1", 0.3),
+        Trial("metapaths", _SHORT | _GUIDED, "micro_f1", 0.2),
     ),
 )

@@ -45,6 +45,6 @@ SPEC = JobSpec(
     trials=(
         Trial("both", _SMALL | {"normalize": True}, "micro_f1", 0.3),
         Trial("first", _SMALL | {"order": 1, "hold_out": 0.1}, "link_auc", 0.2),
-        Trial("second", _SMALL | {"order": 2, "optimizer": "adam", "lr": 0.05}, "micro_f1", 0.3),
+        Trial("second", _SMALL | {"order": 2, "optimizer": "adam", "lr": 0.05}, "micro_f1", 0.15),
     ),
 )

@@ -109,7 +109,7 @@ def _column(table: Table, name: str) -> int:
 
 def _usual_columns(table: Table) -> list[int]:
     if table.width < 2:
-        remedy = "Give two columns or Q: and A: lines, or name the aligned file with --target"
+        remedy = "Give two columns, Q: and A: lines, or an aligned --target (or --valid-target)"
         raise InputError(table.path, "it has only one column", remedy, table.lines[0])
     titles = [title.casefold() for title in table.header or ()]
     named = [[titles.index(n) for n in names if n in titles] for names in _USUAL_COLUMNS]

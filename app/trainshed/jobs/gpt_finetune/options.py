@@ -125,7 +125,7 @@ SPEC = JobSpec(
     scored_input="valid",
     predict_options=FinetunePredictOptions,
     trials=(
-        Trial("classify", _SMALL, "val_loss", -0.3),
+        Trial("classify", _SMALL | {"batch_size": 14, "lm_coef": 0.1}, "val_loss", -0.3),
         Trial("pair", _SMALL | _PAIR, "val_loss", -0.3),
         Trial("choice", _SMALL | _CHOICE, "val_loss", -0.3),
         Trial("lm", _SMALL | {"task": "lm", "tokenizer": "word"}, "val_loss", -1),

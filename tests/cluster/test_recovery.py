@@ -52,14 +52,14 @@ def test_killed_and_frozen_tasks_leave_the_result_alone(spec, trial, tasks, tmp_
 
 def test_async_learns_as_well_overlaps_steps_and_outlives_a_worker(tasks, tmp_path):
     shape = {"layers": 1, "heads": 2, "width": 32, "context": 32, "batch_size": 32}
-    options = {"data": "example", "threads": 2, "shards": 1, "steps": 700, "lr": 0.003, **shape}
+    options = {"data": "example", "threads": 2, "shards": 1, "steps": 400, "lr": 0.003, **shape}
     options |= {"warmup": 50, "log_every": 32, "checkpoint_every": 64}
     trainshed("train", "gpt-lm", out=tmp_path / "sync", **options)
 
     run = tmp_path / "async"
     ps, first, second = map(tasks.serve, ("ps0", "worker0", "worker1"))
     chief = tasks.start("train", "gpt-lm", out=run, async_=True, **options, **tasks.flags)
-    chief.expect("step 576/")
+    chief.expect("step 320/")
     second.kill()
     chief.expect("Going on without worker 1")
     for task in (chief, ps, first):

@@ -132,4 +132,7 @@ class ShardPrograms:
         """One shard's raw outputs on `device`, to compare workers by."""
         params = self._weights.dense_values([device])[device] | self._weights.inputs(device, batch)
         with tf.device(device):
+            for name in params.keys() & self._weights.params.keys():
+                # Many parameters start as zeros, which every processor multiplies alike.
+                params[name] += tf.random.stateless_uniform(params[name].shape, [0, 0]) / 16
             return list(tf.nest.flatten(self._gradient(params, batch, None)))

@@ -1,8 +1,11 @@
 from trainshed.contract import Workspace
+from trainshed.contract.options import flag
 from trainshed.errors import UsageError
 from trainshed.jobs.graphsage.options import GraphsageOptions
 from trainshed.jobs.graphsage.supervised import SupervisedSage
 from trainshed.jobs.graphsage.unsupervised import UnsupervisedSage
+
+_FOR_LINKS = ("hold_out", "negatives", "shared_negatives", "loss", "context_encoder")
 
 
 def graphsage(options: GraphsageOptions, workspace: Workspace) -> SupervisedSage | UnsupervisedSage:
@@ -18,6 +21,7 @@ def graphsage(options: GraphsageOptions, workspace: Workspace) -> SupervisedSage
         return UnsupervisedSage(options, workspace)
     if not has_labels:
         raise UsageError("--no-unsupervised needs --labels or --label-slot.")
-    if options.hold_out or options.context_encoder:
-        raise UsageError("--hold-out and --context-encoder are for links. Add --unsupervised.")
+    for name in _FOR_LINKS:
+        if getattr(options, name) != GraphsageOptions.model_fields[name].default:
+            raise UsageError(f"{flag(name)} is for training on links. Add --unsupervised.")
     return SupervisedSage(options, workspace)

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from trainshed.contract import Loss, NewValue, Tensor, Tensors, Term, Terms
+from trainshed.contract.precision import products_in
 from trainshed.engine.programs import compiled
 from trainshed.engine.weights import Weights
 
@@ -38,7 +39,7 @@ def _floats(values: list[Any]) -> Tensor:
 class ShardPrograms:
     def __init__(self, loss: Loss, weights: Weights):
         self._loss, self._weights = loss, weights
-        self._gradient = compiled(self._shard_gradient)
+        self._gradient = compiled(products_in(weights.job.options.precision)(self._shard_gradient))
         self._weigh = compiled(self._shard_weights)
         self.scales: dict[str, float] = {}  # by term; known once the loss has been traced
 

@@ -11,7 +11,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from trainshed.contract import Array, Batch, BatchesInBlocks, Phase, Tensor, Tensors
+from trainshed.contract import (
+    AdaptsRate,
+    Array,
+    Batch,
+    BatchesInBlocks,
+    Phase,
+    Selects,
+    Tensor,
+    Tensors,
+)
 from trainshed.data.randomness import step_keys
 from trainshed.engine.feed import Feed
 from trainshed.engine.gradients import KEY, ShardPrograms
@@ -89,13 +98,26 @@ class FusedStepper(Stepper):
         return {name: tf.constant(values) for name, values in block.items()}
 
     def _steps(self, block: Tensors, rates: Tensor, span: Tensor) -> Tensor:
-        def body(index: Tensor, rows: Any) -> Any:
-            batch = {name: tf.gather(values, index) for name, values in block.items()}
-            row = self._step(self.weights.placement.devices, [batch], tf.gather(rates, index))
-            return index + 1, rows.write(index, row)
+        """Only the last step can be logged, so the others skip a fifth of the work.
 
-        rows = tf.TensorArray(tf.float32, self.BLOCK)
-        return tf.while_loop(lambda index, _: index < span[1], body, (span[0], rows))[1].stack()
+        Their rows are zeros or, once a gradient's first column is not finite, NaN.
+        """
+        devices, last = self.weights.placement.devices, span[1] - 1
+
+        def at(index: Tensor) -> tuple[list[Tensors], Tensor]:
+            return [{k: tf.gather(v, index) for k, v in block.items()}], tf.gather(rates, index)
+
+        def quiet_step(index: Tensor, signs: Any) -> Any:
+            batches, rate = at(index)
+            gradients = self.shards(batches, devices)
+            self.update(gradients, rate)
+            columns = (tf.reshape(g, [g.shape[0], -1])[:, 0] for _, g in gradients.rows.values())
+            return index + 1, signs.write(index, 0 * tf.add_n(list(map(tf.reduce_sum, columns))))
+
+        start = span[0], tf.TensorArray(tf.float32, self.BLOCK)
+        signs = tf.while_loop(lambda index, _: index < last, quiet_step, start)[1].stack()
+        is_last = tf.range(self.BLOCK)[:, None] == last
+        return tf.where(is_last, self._step(devices, *at(last)), signs[:, None])
 
 
 class AsyncStepper(Stepper):
@@ -135,6 +157,7 @@ def choose_stepper(phase: Phase, weights: Weights) -> Stepper:
     tables_only = all(param.table for param in weights.params.values())
     one_piece = phase.options.shards == len(placement.devices) == 1 and not placement.remote
     fusable = tables_only and one_piece and update.optimizer.is_linear and phase.batch == job.batch
-    if fusable and isinstance(job, BatchesInBlocks):
+    needs_every_loss = isinstance(job, AdaptsRate | Selects)
+    if fusable and isinstance(job, BatchesInBlocks) and not needs_every_loss:
         return FusedStepper(phase, weights, update, job)
     return Stepper(phase, weights, update)

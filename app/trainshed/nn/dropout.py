@@ -30,4 +30,5 @@ def dropout(
     if key is None or not rate:
         return x
     kept = random_bits(shape or list(x.shape), key, name) >= int(rate * 2**32)
-    return x * tf.where(kept, 1 / (1 - rate), 0.0)
+    # XLA will not repeat a division, so the hash is not made anew for each use of an element.
+    return x / tf.where(kept, 1 - rate, math.inf)

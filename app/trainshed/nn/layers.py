@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from trainshed.contract import Initializer, Param, Tensor, Tensors
 from trainshed.nn.initializers import glorot, ones, zeros
+from trainshed.nn.products import product
 
 
 def dense_parameters(
@@ -15,7 +16,7 @@ def dense_parameters(
 
 def project(x: Tensor, weight: Tensor, *, transposed: bool = False) -> Tensor:
     """`x @ weight` on the last axis, as one plain product, whose gradient is also one."""
-    flat = tf.matmul(tf.reshape(x, [-1, x.shape[-1]]), weight, transpose_b=transposed)
+    flat = product(tf.reshape(x, [-1, x.shape[-1]]), weight, transpose_b=transposed)
     return tf.reshape(flat, [*x.shape[:-1], flat.shape[-1]])
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import tensorflow as tf
 
 from trainshed.contract import Initializer, Param, Tensor, Tensors
@@ -34,9 +35,12 @@ def _gru(product: Product, state: State, drive: Tensor) -> State:
 def _lstm(product: Product, state: State, drive: Tensor) -> State:
     """The forget gate is biased by one, so that it starts open."""
     hidden, memory = state
-    write, forget, candidate, read = tf.split(drive + product("gates", hidden), 4, 1)
-    memory = tf.sigmoid(forget + 1) * memory + tf.sigmoid(write) * tf.tanh(candidate)
-    return tf.sigmoid(read) * tf.tanh(memory), memory
+    # sigmoid(x) is (1 + tanh(x / 2)) / 2, so one pass of tanh serves all four parts.
+    scale, shift = np.repeat(np.float32([[0.5, 0.5, 1, 0.5], [0, 0.5, 0, 0]]), hidden.shape[1], 1)
+    parts = tf.tanh((drive + product("gates", hidden)) * scale + shift)
+    write, forget, candidate, read = tf.split(parts, 4, 1)
+    memory = 0.5 * ((1 + forget) * memory + (1 + write) * candidate)
+    return 0.5 * (1 + read) * tf.tanh(memory), memory
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,12 @@ def safe_batch_size(visits: Array, walk_length: int, most: int) -> int:
     return int(np.clip(_REPEATS_A_STEP // per_walk, 1, most))
 
 
+def safe_rate(noise: Array, shared_negatives: int, most: float) -> float:
+    """Lower in a graph so small that a node is one walk's negative again and again."""
+    repeats = shared_negatives * noise.max() / noise.sum()
+    return min(most, float(f"{most / (2 * repeats):.2g}"))
+
+
 def window_weights(length: int, window: int) -> Array:
     """The chance that word2vec's randomly shortened window reaches from one place to another."""
     distance = np.abs(np.subtract.outer(np.arange(length), np.arange(length)))

@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from trainshed.contract import Tensor
+from trainshed.nn.products import product
 
 _BLOCK = 128  # rows; all the logits of a batch would take gigabytes
 
@@ -26,7 +27,7 @@ def summed_cross_entropy(hidden: Tensor, weight: Tensor, targets: Tensor, mask: 
             places = tf.gather(order, n)
             real = tf.cast(n * _BLOCK + tf.range(_BLOCK) < count, tf.float32)
             x, wanted = tf.gather(rows, places), tf.gather(targets, places)
-            logits = x @ weight
+            logits = product(x, weight)
             shifted = logits - tf.reduce_max(logits, 1, keepdims=True)
             odds = tf.exp(shifted)
             sums = tf.reduce_sum(odds, 1)
@@ -35,8 +36,8 @@ def summed_cross_entropy(hidden: Tensor, weight: Tensor, targets: Tensor, mask: 
             return (
                 n + 1,
                 loss + tf.reduce_sum(losses * real),
-                d_rows.write(n, tf.matmul(d_logits, weight, transpose_b=True)),
-                d_weight + tf.matmul(x, d_logits, transpose_a=True),
+                d_rows.write(n, product(d_logits, weight, transpose_b=True)),
+                d_weight + product(x, d_logits, transpose_a=True),
             )
 
         d_rows = tf.TensorArray(tf.float32, blocks, element_shape=[_BLOCK, rows.shape[1]])

@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from trainshed.contract import Tensor, Tensors
+from trainshed.nn.products import product as matrix_product
 
 Product = Callable[[str, Tensor], Tensor]
 """Multiplies a batch of vectors by the weight of this name."""
@@ -19,7 +20,9 @@ Step = Callable[[Product, Any, Any, Tensor], Any]
 
 def multiply(x: Tensor, weight: Tensor) -> Tensor:
     """A weight with three axes holds a matrix for each example, such as attention's memory."""
-    return x @ weight if len(weight.shape) == 2 else tf.matmul(x[:, None], weight)[:, 0]
+    return (
+        matrix_product(x, weight) if len(weight.shape) == 2 else tf.matmul(x[:, None], weight)[:, 0]
+    )
 
 
 def unroll(step: Step, weights: Tensors, first: Any, inputs: Any, length: Tensor | int) -> Any:
@@ -92,8 +95,10 @@ def _step_back(step: Step, transposed: Tensors, saved: Any, d_next: Any, time: T
 
 
 def _weight_gradient(weight: Tensor, factors: Tensor, d_products: Tensor) -> Tensor:
-    kept = "kn" if len(weight.shape) == 2 else "bkn"
-    return tf.einsum(f"tbk,tbn->{kept}", factors, d_products)
+    if len(weight.shape) == 3:
+        return tf.einsum("tbk,tbn->bkn", factors, d_products)
+    factors, d_products = (tf.reshape(x, [-1, x.shape[-1]]) for x in (factors, d_products))
+    return matrix_product(factors, d_products, transpose_a=True)
 
 
 def _map(function: Callable[..., Any], *nests: Any) -> Any:

@@ -25,12 +25,21 @@ def embed(params: Tensors, operands: Operands, rate: float, key: Tensor | None) 
     for n, adjacency in enumerate(operands.adjacencies):
         name = f"layer{n}"
         weight = params[f"{name}.weight"]
+        roots = operands.roots if n == len(operands.adjacencies) - 1 else None
         if isinstance(h, Sparse):
-            h = adjacency @ (h.dropout(rate, key, name) @ weight)
+            h = _rows(adjacency @ (h.dropout(rate, key, name) @ weight), roots)
         else:
             h = dropout(tf.nn.relu(h) if n else h, rate, key, name)
             # Edges outnumber nodes, so the narrower side is the one to send along them.
-            widens = weight.shape[0] <= weight.shape[1]
-            h = (adjacency @ h) @ weight if widens else adjacency @ (h @ weight)
+            if weight.shape[0] > weight.shape[1]:
+                h = _rows(adjacency @ (h @ weight), roots)
+            elif roots is not None and roots.shape[0] < adjacency.height:
+                h = _rows(adjacency @ h, roots) @ weight
+            else:
+                h = _rows((adjacency @ h) @ weight, roots)
         h += params[f"{name}.bias"]
-    return h if operands.roots is None else tf.gather(h, operands.roots)
+    return h
+
+
+def _rows(h: Tensor, roots: Tensor | None) -> Tensor:
+    return h if roots is None else tf.gather(h, roots)

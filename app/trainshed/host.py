@@ -1,5 +1,6 @@
 """Facts about this machine or container that can change a result."""
 
+import functools
 import hashlib
 import math
 import os
@@ -25,6 +26,16 @@ def cpu_allowance(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
             if quota > 0:
                 return min(cores or 1, math.ceil(quota / period))
     return cores or 1
+
+
+@functools.cache
+def memory_allowance(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """In bytes: the container's limit, or the machine's memory."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):  # no such cgroup version, or "max"
+            limits.append(int((cgroup / name).read_text()))
+    return min(limits)
 
 
 def processor() -> str:

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from trainshed import files, host
+from trainshed.api.catalog import JOB_FILE
 from trainshed.api.inputs import Inputs
 from trainshed.api.settings import IMAGE_VARIABLE
-from trainshed.contract import Options, Role
+from trainshed.contract import JobSpec, Options, Role
 from trainshed.runs.control import write_control
 from trainshed.runs.folder import RunFolder, checksums, require_usable
 from trainshed.runs.records import Manifest
@@ -49,7 +50,7 @@ def require_vacant(run: RunFolder, options: Options) -> None:
 
 def create(
     run: RunFolder,
-    job: str,
+    spec: JobSpec,
     options: Options,
     given: Mapping[str, Any],
     inputs: Inputs,
@@ -59,14 +60,17 @@ def create(
     """The manifest comes last: until it is there, the folder is not a run."""
     shutil.rmtree(run.assets, ignore_errors=True)
     shutil.copytree(assets, run.assets, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    if spec.source and not spec.source.is_installed:
+        shutil.copyfile(spec.source.path, run.assets / JOB_FILE)
     for path in (*run.assets.rglob("*"), run.assets):
         files.sync(path)
-    run.write_options(job, options.values(*RECORDED))
+    run.write_options(spec.name, options.values(*RECORDED))
     write_control(run.control_file, options)
     files.write_text(run.changes_file, "")
     Manifest(
         id=uuid.uuid4().hex,
-        job=job,
+        job=spec.name,
+        job_sha256=spec.source.sha256 if spec.source else None,
         created=now(),
         repeatable=not options.async_,
         inputs=inputs,

@@ -15,6 +15,7 @@ def examine(folders: list[Path]) -> tuple[dict[str, str], bool]:
         "image": os.environ.get(IMAGE_VARIABLE, "none"),
         "processor": host.processor(),
         "CPU allowance": str(host.cpu_allowance()),
+        "memory": f"{host.memory_allowance() / 1e9:.1f} GB",
         "GPUs": f"{len(gpus)} x {runtime.processor(gpus)}"
         if gpus
         else f"none: {runtime.why_no_gpu()}",

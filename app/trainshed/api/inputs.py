@@ -21,9 +21,9 @@ def is_example(options: Options) -> bool:
 
 def with_example_files(spec: JobSpec, options: Options, cache: Path) -> Options:
     """The options that the job sees, in which `example` has become ordinary files."""
-    if not is_example(options):
+    if not (spec.example and is_example(options)):
         return options
-    folder = cache / "examples" / spec.name
+    folder = cache / "examples" / (spec.source.sha256[:16] if spec.source else spec.name)
     with publishing(folder) as scratch:
         written = spec.example.write(scratch)
     paths = {

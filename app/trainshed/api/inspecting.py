@@ -1,10 +1,12 @@
 """`status`, `set` and `verify`: what can be done with a run folder without TensorFlow."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from trainshed.api.resuming import recorded_options
-from trainshed.contract import Role
+from trainshed.contract import Options, Role
 from trainshed.jobs import find_job
 from trainshed.runs.checkpoints import Checkpoints, DamagedError
 from trainshed.runs.control import Control
@@ -28,8 +30,22 @@ def status(run: RunFolder) -> dict[str, Any]:
 
 def change(run: RunFolder, values: Mapping[str, Any]) -> dict[str, Any]:
     """Asks for live changes, and returns the live options as they will then be."""
-    control = Control(run, recorded_options(find_job(run.manifest.job), run))
-    return control.request(values).values(Role.LIVE)
+    if run.manifest.job_sha256:  # its code is not run just for this
+        options = Options.parse(
+            {k: v for k, v in run.options().items() if k in Options.model_fields}
+        )
+    else:
+        options = recorded_options(find_job(run.manifest.job), run)
+    return Control(run, options).request(values).values(Role.LIVE)
+
+
+def runs_under(folder: Path) -> Iterator[RunFolder]:
+    """`folder` if it is a run, or else the runs at any depth inside it."""
+    for parent, children, _ in os.walk(folder):
+        children.sort()
+        if (run := RunFolder(Path(parent))).exists():
+            children.clear()
+            yield run
 
 
 def verify(run: RunFolder) -> tuple[int, list[str]]:

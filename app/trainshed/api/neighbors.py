@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from trainshed.contract import Array
 from trainshed.errors import UsageError, suggestion
 from trainshed.formats.vectors import open_vectors, read_slices
 from trainshed.runs.folder import RunFolder
@@ -10,16 +11,20 @@ from trainshed.scoring.neighbors import highest, nearest
 _SUGGESTED_AMONG = 50_000
 
 
-def neighbors(
-    run: RunFolder, node: str, count: int = 10, relation: str | None = None
-) -> list[tuple[str, float]]:
-    """The ids nearest to `node`, each with its cosine; or those scored highest in a `relation`."""
+def exported_vectors(run: RunFolder) -> tuple[list[str], Array]:
     if not (run.export / "vectors.npy").exists():
         raise UsageError(
             f"{run.export} holds no vectors. If this is an unfinished graph run, write them with "
             f"`trainshed export {run.path}`."
         )
-    ids, vectors = open_vectors(run.export)
+    return open_vectors(run.export)
+
+
+def neighbors(
+    run: RunFolder, node: str, count: int = 10, relation: str | None = None
+) -> list[tuple[str, float]]:
+    """The ids nearest to `node`, each with its cosine; or those scored highest in a `relation`."""
+    ids, vectors = exported_vectors(run)
     if node not in ids:
         hint = suggestion(node, ids[:_SUGGESTED_AMONG]) or f" Its ids look like {ids[0]}."
         raise UsageError(f"The run has no node {node!r}.{hint}")

@@ -75,18 +75,14 @@ def starting_point(run: RunFolder, from_step: int | None) -> Checkpoint | None:
     checkpoints = Checkpoints(run.checkpoints)
     if from_step is None:
         _require_checkpoints(run, run.checkpoints, TrainshedError)
-        start = checkpoints.newest_sound()
-    elif from_step and from_step not in checkpoints.steps():
-        known = ", ".join(map(str, [0, *checkpoints.steps()]))
-        raise UsageError(
-            f"--from-step {from_step}: there is no such checkpoint. Choose from {known}."
-        )
-    else:
-        try:
-            start = checkpoints.open(from_step) if from_step else None
-        except DamagedError as error:
-            raise TrainshedError(f"{error}. Choose another --from-step.") from None
-    return start
+        return checkpoints.newest_sound()
+    if from_step == 0:
+        return None
+    checkpoints.require(from_step)
+    try:
+        return checkpoints.open(from_step)
+    except DamagedError as error:
+        raise TrainshedError(f"{error}. Choose another --from-step.") from None
 
 
 def record_restart(run: RunFolder, step: int, processor: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from trainshed.contract import Declared, JobSpec
 from trainshed.contract.options import overlay
-from trainshed.data.text_files import read_settings
+from trainshed.data.text_files import line_of, read_settings
 from trainshed.errors import InputError, UsageError, suggestion
 
 log = logging.getLogger(__name__)
@@ -39,17 +39,22 @@ def from_environment(
 
 def from_config(path: Path, spec: JobSpec) -> dict[str, Any]:
     try:
-        content = tomllib.loads(read_settings(path))
+        content = tomllib.loads(text := read_settings(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(path, str(error), 'Write it as TOML: lr = 0.01, data = "a.txt"') from None
     values = {}
     for key, value in content.items():
         try:
             is_about_command = key.lower() in ("job", "out", "preset")
-            values[key.lower() if is_about_command else spec.options.name_of(key)] = value
+            name = key.lower() if is_about_command else spec.options.name_of(key)
+            if name in values:
+                raise UsageError(f"{name} is set twice. Keep one of them.")
+            values[name] = value
+            if not is_about_command:
+                spec.options.require_valid(name, value)
         except UsageError as error:
-            raise UsageError(f"{path}: {error}") from None
-    if values.get("job", spec.name) != spec.name:
+            raise UsageError(f"{path}, line {line_of(key, text)}: {error}") from None
+    if values.get("job", spec.name) not in (spec.name, spec.argument):
         raise InputError(path, f"it is for {values['job']}", f"Run that job, not {spec.name}")
     return values
 

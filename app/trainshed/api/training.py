@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trainshed import host
-from trainshed.api import creating, inputs, resuming
-from trainshed.contract import Job, JobSpec, Options, Role, ShowsOff, Workspace
+from trainshed.api import catalog, creating, inputs, resuming
+from trainshed.contract import Job, JobSpec, Options, Role, Workspace
 from trainshed.engine import hardware, timeline
 from trainshed.engine.hooks import Hooks
 from trainshed.engine.judge import selection
 from trainshed.errors import Interrupted, PeerLostError, RunBusyError, TrainshedError, UsageError
-from trainshed.jobs import find_job
 from trainshed.runs.checkpoints import Checkpoint, Checkpoints
 from trainshed.runs.control import Control
 from trainshed.runs.folder import RunFolder, clear_debris, require_usable
@@ -34,7 +33,6 @@ Values = Mapping[str, Any]
 class Outcome:
     run: RunFolder
     result: Result
-    showcase: str = ""
 
 
 def train(spec: JobSpec, out: Path, given: Values, hooks: Hooks) -> Outcome:
@@ -42,9 +40,7 @@ def train(spec: JobSpec, out: Path, given: Values, hooks: Hooks) -> Outcome:
     options, run = spec.resolve(given), RunFolder(out)
     if not run.exists():
         return _start(spec, run, options, given, hooks)
-    if run.manifest.job != spec.name:
-        raise UsageError(f"{out} is a {run.manifest.job} run, not {spec.name}. Use another --out.")
-    return resume(run, given, hooks)
+    return resume(catalog.require_same_job(run, spec), run, given, hooks)
 
 
 def _start(spec: JobSpec, run: RunFolder, asked: Options, given: Values, hooks: Hooks) -> Outcome:
@@ -72,14 +68,15 @@ def _start(spec: JobSpec, run: RunFolder, asked: Options, given: Values, hooks: 
         if run.exists():
             raise RunBusyError(f"Another process has just started {run.path}.")
         recorded = _with_hints(job.options, asked)
-        creating.create(run, spec.name, recorded, given, found, assets, placement.processor)
+        creating.create(run, spec, recorded, given, found, assets, placement.processor)
         shutil.rmtree(assets)  # a kill would leave this copy behind for good
         assets.symlink_to(run.assets.absolute())
         return _train(weights, run, Control(run, recorded), None, hooks)
 
 
-def resume(run: RunFolder, given: Values, hooks: Hooks, from_step: int | None = None) -> Outcome:
-    spec = find_job(run.manifest.job)
+def resume(
+    spec: JobSpec, run: RunFolder, given: Values, hooks: Hooks, from_step: int | None = None
+) -> Outcome:
     require_usable(run.path, "The run", ours=True)
     with locked(run.path):
         run = RunFolder(run.path)  # its last holder may have changed it until just now
@@ -131,7 +128,7 @@ def _train(
         run.mark("running")
         run.stamp(run.checkpoints, "--checkpoint-dir")
         run.stamp(run.summaries, "--summary-dir")
-        for folder in (run.path, run.checkpoints, run.export):
+        for folder in (run.path, run.checkpoints, run.summaries, run.export):
             clear_debris(folder)
         training = Training(weights, run, control, start, hooks)
         if run.manifest.lr_file:
@@ -150,8 +147,7 @@ def _train(
         else:
             require_same_bytes(placement, training.steppers[training.timeline.main.start].probe)
         training.train()
-    showcase = job.showcase(training.model) if isinstance(job, ShowsOff) else ""
-    return Outcome(run, run.result(), showcase)
+    return Outcome(run, run.result())
 
 
 @contextmanager

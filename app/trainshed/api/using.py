@@ -7,29 +7,31 @@ from pathlib import Path
 from typing import Any
 
 from trainshed import host
-from trainshed.api import inputs, settings
+from trainshed.api import catalog, inputs, settings
 from trainshed.api.resuming import recorded_options
 from trainshed.contract import Chats, Converts, Predicts, Role, SampleOptions, Samples, Workspace
 from trainshed.contract.options import Declared, flag
 from trainshed.engine import code_cache, hardware
 from trainshed.engine.hooks import Hooks
 from trainshed.errors import InputError, TrainshedError, UsageError, suggestion
-from trainshed.jobs import find_job
 from trainshed.runs.checkpoints import Checkpoints
 from trainshed.runs.folder import RunFolder, mismatches, publishing, require_usable
 from trainshed.runs.lock import locked
 from trainshed.runs.tensors import read_safetensors
 
 log = logging.getLogger(__name__)
+_ONLY_IF_ASKED = {"savedmodel", "keras"}  # slow to write, and other bytes each time
 _PLACE = ("cache_dir", "checkpoint_dir", "device", "devices", "gpu_memory")
 
 
 class TrainedRun:
     """A finished run's exported parameters or, before that, its best or newest checkpoint."""
 
-    def __init__(self, run: RunFolder, given: Mapping[str, Any] | None = None):
-        """`given` may name other inputs, and where to run."""
-        self.run, self.spec, self._given = run, find_job(run.manifest.job), dict(given or {})
+    def __init__(
+        self, run: RunFolder, given: Mapping[str, Any] | None = None, job: str | Path | None = None
+    ):
+        """`given` may name other inputs, and where to run. `job` is as for `catalog.job_of`."""
+        self.run, self.spec, self._given = run, catalog.job_of(run, job), dict(given or {})
         variables = settings.from_environment(self.spec.options, warn=False)
         place = {name: value for name, value in variables.items() if name in _PLACE}
         options = recorded_options(self.spec, run).replace(**place | self._given)
@@ -96,7 +98,7 @@ class TrainedRun:
         with nullcontext() if out else locked(self.run.path):
             export(self._weights, self.model, folder)
             with publishing(folder) as scratch:
-                for name in [only] if only else conversions:
+                for name in [only] if only else sorted(conversions.keys() - _ONLY_IF_ASKED):
                     conversions[name](self.model, scratch)
         return folder
 

@@ -5,11 +5,16 @@ from typing import Annotated, Any
 import typer
 
 import trainshed
-from trainshed.cli import inspecting, training, using
+from trainshed.cli import inspecting, proving, sweeping, training, using
+from trainshed.cli.completion import OpenEnded
 from trainshed.cli.flags import OPEN_ENDED
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
-_OWN_FLAGS: dict[str, Any] = {"context_settings": OPEN_ENDED, "add_help_option": False}
+_OWN_FLAGS: dict[str, Any] = {
+    "context_settings": OPEN_ENDED,
+    "add_help_option": False,
+    "cls": OpenEnded,
+}
 
 
 def _show_version(wanted: bool) -> None:
@@ -32,7 +37,11 @@ app.command(**_OWN_FLAGS)(training.train)
 app.command(**_OWN_FLAGS)(training.resume)
 app.command("set")(inspecting.set_)
 app.command()(inspecting.status)
-app.command()(inspecting.verify)
+app.command(**_OWN_FLAGS)(sweeping.sweep)
+app.command()(inspecting.report)
+app.command(**_OWN_FLAGS)(proving.verify)
+app.command()(inspecting.diff)
+app.command(**_OWN_FLAGS)(proving.check)
 app.command("eval", **_OWN_FLAGS)(using.eval_)
 app.command()(using.export)
 app.command(**_OWN_FLAGS)(using.sample)

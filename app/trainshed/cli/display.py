@@ -3,7 +3,7 @@
 import logging
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -69,6 +69,12 @@ display = Display()
 def say(text: str) -> None:
     """A result, on standard output."""
     print(printable(text) if sys.stdout.isatty() else text, flush=True)
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, map(str, row), widths)).rstrip() for row in rows)
+    return "\n".join(lines)
 
 
 def score_lines(metrics: Mapping[str, float], baselines: Mapping[str, Any]) -> list[str]:

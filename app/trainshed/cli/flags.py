@@ -7,9 +7,11 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
-from trainshed.contract import Declared, Interval, Role
+from trainshed.api import catalog
+from trainshed.contract import Declared, Interval, JobSpec, Role
 from trainshed.contract.options import flag
 from trainshed.errors import UsageError, suggestion
+from trainshed.runs.folder import RunFolder
 
 OPEN_ENDED = {"allow_extra_args": True, "ignore_unknown_options": True}
 """For a command whose flags depend on its first argument. It hands the rest to `parse_flags`."""
@@ -111,3 +113,27 @@ def subject(context: typer.Context, name: str) -> tuple[str, list[str]]:
             raise typer.Exit
         raise UsageError(f"Name the {name} first: {context.command_path} {name} [FLAGS].")
     return context.args[0], context.args[1:]
+
+
+def run_and_job(context: typer.Context) -> tuple[RunFolder, JobSpec, list[str]]:
+    """For a command whose flags depend on the run's job. It takes `--job FILE` out of them."""
+    path, arguments = subject(context, "RUN")
+    run, named = RunFolder.open(path), None
+    for at, word in enumerate(arguments):
+        if word.partition("=")[0] == "--job":
+            end = at + 1 + (word == "--job")
+            named, arguments[at:end] = arguments[at:end][-1].removeprefix("--job="), []
+            break
+    return run, catalog.job_of(run, named), arguments
+
+
+def job_flags(
+    spec: JobSpec, arguments: Sequence[str], command: str, extra: Mapping[str, str]
+) -> dict[str, Any]:
+    """For a command that takes all that `train` does."""
+    presets = f"One of: {', '.join(spec.presets) or 'none'}."
+    extra = {**extra, "config": "A TOML file of options.", "preset": presets}
+    command = f"trainshed {command} {spec.argument}"
+    return parse_flags(
+        spec.options, arguments, command, spec.summary, defaults=spec.defaults, extra=extra
+    )

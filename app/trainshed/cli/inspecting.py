@@ -1,4 +1,4 @@
-"""`jobs`, `status`, `set`, `verify` and `doctor`."""
+"""`jobs`, `status`, `set`, `diff`, `report` and `doctor`."""
 
 import json
 import logging
@@ -7,11 +7,10 @@ from typing import Annotated
 
 import typer
 
+from trainshed.api import catalog, comparing, inspecting
 from trainshed.api import doctor as examination
-from trainshed.api import inspecting
-from trainshed.cli.display import say, score_lines
+from trainshed.cli.display import say, score_lines, table
 from trainshed.errors import TrainshedError, UsageError
-from trainshed.jobs import all_jobs
 from trainshed.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -21,9 +20,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def jobs(as_json: AsJson = False) -> None:
     """List the jobs."""
-    listed = [
-        {"name": s.name, "summary": s.summary, "presets": list(s.presets)} for s in all_jobs()
-    ]
+    listed = catalog.listing()
     if as_json:
         say(json.dumps(listed, indent=2))
         return
@@ -32,7 +29,10 @@ def jobs(as_json: AsJson = False) -> None:
 
 
 def status(run: Run, as_json: AsJson = False) -> None:
-    """Show a run's state, step, metrics, checkpoints and fingerprint."""
+    """Show a run's state, step, metrics, checkpoints and fingerprint; or a folder's runs."""
+    if not RunFolder(run).exists():
+        _status_table(run, as_json)
+        return
     report = inspecting.status(RunFolder.open(run))
     if as_json:
         say(json.dumps(report, indent=2))
@@ -48,6 +48,23 @@ def status(run: Run, as_json: AsJson = False) -> None:
         say("not repeatable: trained with --async")
 
 
+def _status_table(folder: Path, as_json: bool) -> None:
+    reports = [
+        {"run": str(run.path.relative_to(folder)), **inspecting.status(run)}
+        for run in _runs_under(folder)
+    ]
+    if as_json:
+        say(json.dumps(reports, indent=2))
+        return
+    rows = [["run", "job", "status", "step", "score", "fingerprint"]]
+    for report in reports:
+        score = next((f"{name} {value:.4f}" for name, value in report["metrics"].items()), "")
+        rows.append(
+            [*(report[name] for name in rows[0][:4]), score, (report["fingerprint"] or "")[:12]]
+        )
+    say(table(rows))
+
+
 def set_(run: Run, changes: Annotated[list[str], typer.Argument(metavar="NAME=VALUE...")]) -> None:
     """Change lr, decay_every, decay_rate, steps or epochs, in a live or a stopped run."""
     for change in changes:
@@ -60,12 +77,24 @@ def set_(run: Run, changes: Annotated[list[str], typer.Argument(metavar="NAME=VA
         log.info("The run is not training. It takes the change at `trainshed resume %s`.", run)
 
 
-def verify(run: Run) -> None:
-    """Check the checksums of a run's checkpoints, assets and exports."""
-    checkpoints, problems = inspecting.verify(RunFolder.open(run))
-    if problems:
-        raise TrainshedError(f"{run} is damaged: {'; '.join(problems)}.")
-    say(f"{checkpoints} checkpoints, the assets and the exports match their checksums.")
+def diff(run_a: Path, run_b: Path) -> None:
+    """Explain why two runs differ."""
+    say("\n".join(comparing.compare(RunFolder.open(run_a), RunFolder.open(run_b))))
+
+
+def report(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs, or folders of runs.")],
+    out: Annotated[Path | None, typer.Option(help="Default: report.html in the first.")] = None,
+) -> None:
+    """Write one HTML page about a run, or about several side by side."""
+    from trainshed.api.report import write_report
+
+    found = [run for folder in runs for run in _runs_under(folder)]
+    say(f"wrote {write_report(found, out or runs[0] / 'report.html')}")
+
+
+def _runs_under(folder: Path) -> list[RunFolder]:
+    return list(inspecting.runs_under(folder)) or [RunFolder.open(folder)]
 
 
 def doctor(

@@ -18,6 +18,7 @@ def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import typer
 
+    from trainshed.api import catalog
     from trainshed.cli.app import app
     from trainshed.cli.display import display
 
@@ -39,6 +40,8 @@ def main() -> NoReturn:
             _fail(
                 1, "Out of memory or disk. Use more --shards or a smaller model, or give it more."
             )
+        if line := catalog.blame(error):
+            _fail(1, f"{line}: {type(error).__name__}: {' '.join(str(error).split())}")
         traceback.print_exc()
         _fail(1, f"This is a bug in Trainshed: {type(error).__name__}: {error}")
     leave(code if isinstance(code, int) else 0)

@@ -66,15 +66,16 @@ def start_over(prefix: Sequence[str] = (), arguments: Sequence[str] | None = Non
         for descriptor in map(int, os.listdir("/dev/fd")):  # noqa: PTH208
             with suppress(OSError):
                 os.set_inheritable(descriptor, descriptor <= 2)
-        command = [*prefix, sys.executable, "-m", "trainshed", *(arguments or sys.argv[1:])]
+        program = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
+        command = [*prefix, sys.executable, *program, *(arguments or sys.argv[1:])]
         os.execvp(command[0], command)
 
 
-def leave_when_input_closes() -> None:
+def when_input_closes(action: Callable[[], object]) -> None:
     def wait() -> None:
         while os.read(0, 4096):
             pass
-        leave(0)
+        action()
 
     threading.Thread(target=wait, name="parent", daemon=True).start()
 

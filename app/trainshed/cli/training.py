@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import shlex
+import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,17 +14,15 @@ from typing import Any, NoReturn
 
 import typer
 
-from trainshed.api import serving, settings, training
+from trainshed.api import catalog, children, serving, settings, training
 from trainshed.cli import process
 from trainshed.cli.display import display, say, score_lines
-from trainshed.cli.flags import parse_flags, subject
+from trainshed.cli.flags import job_flags, parse_flags, run_and_job, subject
 from trainshed.contract import Options
 from trainshed.engine.cluster import local
 from trainshed.engine.cluster.options import ServeOptions
 from trainshed.engine.hooks import Hooks
 from trainshed.errors import PeerLostError, UsageError
-from trainshed.jobs import find_job
-from trainshed.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
 _RECOVERY = "_TRAINSHED_RECOVERY"  # what a chief that starts over hands to its successor
@@ -71,20 +70,12 @@ class CommandHooks(Hooks):
 def train(context: typer.Context) -> None:
     """Start a run: train JOB --data PATH --out RUN. The same command again resumes it.
 
-    `trainshed jobs` lists the jobs, and `trainshed train JOB --help` a job's flags.
+    JOB is one of `trainshed jobs`, or a .py file. `trainshed train JOB --help` lists its flags.
     """
     with _leading() as given:
         name, arguments = subject(context, "JOB")
-        spec = find_job(name)
-        extra = {
-            "out": "The run's folder.",
-            "config": "A TOML file of options.",
-            "preset": f"One of: {', '.join(spec.presets) or 'none'}.",
-        }
-        command = f"trainshed train {name}"
-        given |= parse_flags(
-            spec.options, arguments, command, spec.summary, defaults=spec.defaults, extra=extra
-        )
+        spec = catalog.find(name)
+        given |= job_flags(spec, arguments, "train", {"out": "The run's folder."})
         stated = settings.gather(spec, given)
         given |= stated
         if "out" not in stated:
@@ -97,20 +88,18 @@ def train(context: typer.Context) -> None:
 def resume(context: typer.Context) -> None:
     """Continue a run from its own record: resume RUN [--from-step N] [FLAGS]."""
     with _leading() as given:
-        path, arguments = subject(context, "RUN")
-        run = RunFolder.open(path)
-        spec = find_job(run.manifest.job)
+        run, spec, arguments = run_and_job(context)
         extra = {"from_step": "Go back to this checkpoint. Later ones are set aside."}
         about = "Continue a run. Flags may name moved inputs, other hardware or live changes."
         given |= parse_flags(
-            spec.options, arguments, f"trainshed resume {path}", about, extra=extra
+            spec.options, arguments, f"trainshed resume {run.path}", about, extra=extra
         )
         from_step = given.pop("from_step", None)
         if from_step is not None and not from_step.isdecimal():
             raise UsageError(f"--from-step cannot be {from_step!r}: it should be a step.")
         stated = {k: v for k, v in settings.gather(spec, given).items() if k != "out"}
         step = None if from_step is None else int(from_step)
-        _run(stated, lambda hooks: training.resume(run, stated, hooks, step))
+        _run(stated, lambda hooks: training.resume(spec, run, stated, hooks, step))
 
 
 def serve(context: typer.Context) -> None:
@@ -122,7 +111,7 @@ def serve(context: typer.Context) -> None:
 def _serve(flags: Mapping[str, Any]) -> NoReturn:
     options = ServeOptions.parse(settings.from_environment(ServeOptions, warn=False) | dict(flags))
     if options.attached:
-        process.leave_when_input_closes()
+        process.when_input_closes(lambda: process.leave(0))
         logging.getLogger("trainshed").setLevel(logging.WARNING)
     if serving.serve(options):
         process.start_over()
@@ -158,6 +147,8 @@ def _run(stated: Mapping[str, Any], action: Callable[[Hooks], training.Outcome])
         process.start_over(prefix)
     if stated.get("heartbeat_file"):
         process.keep_touching(Path(str(stated["heartbeat_file"])))
+    if children.ATTACHED in os.environ:
+        process.when_input_closes(lambda: os.kill(os.getpid(), signal.SIGTERM))
     hooks = CommandHooks()
     try:
         outcome = action(hooks)
@@ -171,8 +162,8 @@ def _run(stated: Mapping[str, Any], action: Callable[[Hooks], training.Outcome])
 def _summarise(outcome: training.Outcome) -> None:
     result = outcome.result
     best = f"; the model is that of step {result.best_step}" if result.best_step else ""
-    if outcome.showcase:
-        say(f"{outcome.showcase}\n")
+    if shown := outcome.run.showcase().text:
+        say(f"{shown}\n")
     say(f"{result.job} finished at step {result.step}{best}.")
     for line in score_lines(result.metrics, result.baselines):
         say(line)

@@ -10,32 +10,28 @@ import typer
 from trainshed import files, host
 from trainshed.api.using import TrainedRun
 from trainshed.cli.display import say, score_lines
-from trainshed.cli.flags import parse_flags, subject
+from trainshed.cli.flags import parse_flags, run_and_job
 from trainshed.cli.inspecting import AsJson, Run
-from trainshed.contract import JobSpec, Role, SampleOptions
+from trainshed.contract import Role, SampleOptions
 from trainshed.errors import UsageError
-from trainshed.jobs import find_job
 from trainshed.runs.folder import RunFolder
-
-
-def _open(context: typer.Context) -> tuple[RunFolder, JobSpec, list[str]]:
-    path, arguments = subject(context, "RUN")
-    run = RunFolder.open(path)
-    return run, find_job(run.manifest.job), arguments
 
 
 def export(
     run: Run,
     out: Annotated[Path | None, typer.Option(help="A new folder, in place of RUN/export.")] = None,
-    only: Annotated[str | None, typer.Option("--format", help="One format; default all.")] = None,
+    only: Annotated[
+        str | None, typer.Option("--format", help="One format, such as savedmodel.")
+    ] = None,
+    job: Annotated[str | None, typer.Option(help="The file of a job of your own.")] = None,
 ) -> None:
     """Write a run's exports, in other programs' formats too. The run need not be finished."""
-    say(f"exported to {TrainedRun(RunFolder.open(run)).export(out, only)}")
+    say(f"exported to {TrainedRun(RunFolder.open(run), job=job).export(out, only)}")
 
 
 def eval_(context: typer.Context, as_json: AsJson = False) -> None:
     """Score a run again, or on other data: eval RUN [--data FILE]."""
-    run, spec, arguments = _open(context)
+    run, spec, arguments = run_and_job(context)
     about = f"Score a run. --data is the data to score on, as --{spec.scored_input} is in training."
     given = parse_flags(
         spec.options, arguments, f"trainshed eval {run.path}", about, roles=[Role.INPUT]
@@ -43,23 +39,23 @@ def eval_(context: typer.Context, as_json: AsJson = False) -> None:
     if "data" in given and spec.scored_input not in given:
         paths = given.pop("data")
         given[spec.scored_input] = paths[0] if len(paths) == 1 else paths
-    scores = TrainedRun(run, given).evaluate()
+    scores = TrainedRun(run, given, spec.argument).evaluate()
     say(json.dumps(scores) if as_json else "\n".join(score_lines(scores, {})))
 
 
 def sample(context: typer.Context) -> None:
     """Generate text: sample RUN [--prompt TEXT]."""
-    run, _, arguments = _open(context)
+    run, spec, arguments = run_and_job(context)
     command = f"trainshed sample {run.path}"
     request = SampleOptions.parse(
         parse_flags(SampleOptions, arguments, command, "Generate text.", defaults={})
     )
-    say(TrainedRun(run).sample(request))
+    say(TrainedRun(run, job=spec.argument).sample(request))
 
 
 def predict(context: typer.Context) -> None:
     """Write a prediction for each row of a file: predict RUN --data FILE [--out FILE]."""
-    run, spec, arguments = _open(context)
+    run, spec, arguments = run_and_job(context)
     given = parse_flags(
         spec.predict_options,
         arguments,
@@ -72,7 +68,7 @@ def predict(context: typer.Context) -> None:
     request = spec.predict_options.parse(given)
     if out and (out.exists() or not host.is_writable(out.parent)):
         raise UsageError(f"--out {out} exists, or its folder cannot be written. Name a new file.")
-    lines = TrainedRun(run).predict(request)
+    lines = TrainedRun(run, job=spec.argument).predict(request)
     if out is None:
         for line in lines:
             say(line)
@@ -84,12 +80,12 @@ def predict(context: typer.Context) -> None:
 
 def chat(context: typer.Context) -> None:
     """Talk to a model, a line at a time: chat RUN."""
-    run, spec, arguments = _open(context)
+    run, spec, arguments = run_and_job(context)
     command, about = f"trainshed chat {run.path}", "Talk to a model. Ctrl-D ends it."
     request = spec.chat_options.parse(
         parse_flags(spec.chat_options, arguments, command, about, defaults={})
     )
-    trained = TrainedRun(run)
+    trained = TrainedRun(run, job=spec.argument)
     while True:
         if sys.stdin.isatty():
             print("> ", end="", file=sys.stderr, flush=True)

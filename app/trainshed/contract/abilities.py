@@ -1,7 +1,7 @@
 """What a job may do beyond the core. Having the method is enough; nothing is subclassed."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -34,6 +34,19 @@ class Selection:
 class Baseline:
     name: str
     value: float
+
+
+@dataclass(frozen=True)
+class Confusion:
+    classes: Sequence[str]
+    truth: Array  # each validation example's class, by number
+    predicted: Array
+
+
+@dataclass(frozen=True)
+class Figures:
+    confusion: Confusion | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)  # by node id, to colour the map
 
 
 @runtime_checkable
@@ -98,6 +111,12 @@ class HasBaselines(Protocol):
 class ShowsOff(Protocol):
     def showcase(self, model: Model) -> str:
         """A few lines for the closing summary: a sample, or some neighbours."""
+
+
+@runtime_checkable
+class Illustrates(Protocol):
+    def figures(self, model: Model) -> Figures:
+        """What `trainshed report` draws beside the curves."""
 
 
 @runtime_checkable

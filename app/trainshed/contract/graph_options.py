@@ -13,7 +13,7 @@ GraphFormat = Literal[
 
 class GraphOptions(Options):
     cannot_use: ClassVar[tuple[str, ...]] = ()
-    """The options below that mean nothing to a job. They are refused, not ignored."""
+    """The options that mean nothing to a job. They are refused, not ignored."""
 
     labels: str | None = option(None, "A node and its labels on each line.", Role.INPUT)
     features: str | None = option(None, "A row of features for each node.", Role.INPUT)

@@ -29,6 +29,17 @@ def flag(name: str) -> str:
     return "--" + name.strip("_").replace("_", "-")
 
 
+def as_flags(values: Mapping[str, Any]) -> list[str]:
+    """The words of a command line that sets these options."""
+    words = []
+    for name, value in values.items():
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+        else:
+            words += [f"{flag(name)}={v}" for v in (value if isinstance(value, list) else [value])]
+    return words
+
+
 class Declared(BaseModel):
     """A set of options that explains what is wrong with a value in the terms of its flag."""
 
@@ -62,6 +73,15 @@ class Declared(BaseModel):
             return cls.model_validate({cls.name_of(key): value for key, value in values.items()})
         except ValidationError as error:
             raise UsageError(" ".join(map(_explain, error.errors()))) from None
+
+    @classmethod
+    def require_valid(cls, name: str, value: Any) -> None:
+        """Checks one option by itself, so that its file and line can be named."""
+        try:
+            cls.model_validate({name: value})
+        except ValidationError as error:
+            if own := [problem for problem in error.errors() if problem["loc"][:1] == (name,)]:
+                raise UsageError(_explain(own[0])) from None
 
     def values(self, *roles: Role) -> dict[str, Any]:
         """The options of these roles (or of all) that are set, as TOML and JSON hold them."""
@@ -119,6 +139,9 @@ class Options(Declared):
     )
     warmup: float = option(0, "Steps of warm-up; below 1, a share of the run.", ge=0)
     lr_floor: float = option(0, "Share of the rate at which linear and cosine end.", ge=0, le=1)
+    precision: Literal["float32", "bf16"] = option(
+        "float32", "Of what goes into training's matrix products. Weights and sums stay float32."
+    )
     select_every: Interval = option("never", "Steps or epochs between looks for the best model.")
     patience: int = option(0, "Stop after this many looks with no better model; 0 is off.", ge=0)
     seed: int = option(0, "Seeds every random choice.", ge=0, lt=2**63)

@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from trainshed.contract.job import Job, Workspace
 from trainshed.contract.options import Declared, Options, overlay
@@ -14,21 +14,26 @@ from trainshed.errors import UsageError, suggestion
 Values = Mapping[str, Any]
 
 
+def _resolved(target: str | Callable[..., Any]) -> Any:
+    """Something that is slow to import can be named instead, as module:name."""
+    return pkgutil.resolve_name(target) if isinstance(target, str) else target
+
+
 @dataclass(frozen=True)
 class Example:
     """What `--data example` stands for."""
 
-    writer: str  # "module:function"; it fills a folder, and returns input options that name files
+    writer: str | Callable[[Path], Values]  # fills a folder; returns the options that name files
     options: Values = field(default_factory=dict)  # defaults that suit so small an input
 
     def write(self, folder: Path) -> Values:
-        write: Callable[[Path], Values] = pkgutil.resolve_name(self.writer)
-        return write(folder)
+        written: Values = _resolved(self.writer)(folder)
+        return written
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A short run on the example, for the contract test. It spans more than one epoch."""
+    """A short run on the example, for `trainshed check`. It spans more than one epoch."""
 
     name: str
     options: Values
@@ -36,19 +41,33 @@ class Trial:
     gain: float  # the least that training must move the metric; negative if lower is better
 
 
+class Source(NamedTuple):
+    """The file that defines a job of the user's own. Its hash is part of a run's identity."""
+
+    path: Path
+    sha256: str
+    is_installed: bool
+
+
 @dataclass(frozen=True)
 class JobSpec:
     name: str
     summary: str
-    job_class: str  # "module:Class", imported only to train or use a run
-    options: type[Options]
-    defaults: Values  # for the options that jobs share
-    example: Example
-    trials: tuple[Trial, ...]  # the default first, then each variant
-    scored_input: str  # the option that `trainshed eval --data` sets
+    job_class: str | Callable[[Any, Workspace], Job]  # called only to train or use a run
+    options: type[Options] = Options
+    defaults: Values = field(default_factory=dict)  # for the options that jobs share
+    example: Example | None = None
+    trials: tuple[Trial, ...] = ()  # the default first, then each variant
+    scored_input: str = "data"  # the option that `trainshed eval --data` sets
     presets: Mapping[str, Values] = field(default_factory=dict)
     predict_options: type[PredictOptions] = PredictOptions
     chat_options: type[Declared] = Declared
+    source: Source | None = None  # set when it is loaded
+
+    @property
+    def argument(self) -> str:
+        """What stands for the job on a command line."""
+        return str(self.source.path) if self.source and not self.source.is_installed else self.name
 
     def preset(self, name: str) -> Values:
         if name not in self.presets:
@@ -58,9 +77,12 @@ class JobSpec:
         return self.presets[name]
 
     def resolve(self, given: Values) -> Options:
-        for_example = self.example.options if given.get("data") in ("example", ["example"]) else {}
-        return self.options.parse(overlay(self.defaults, for_example, given))
+        if given.get("data") not in ("example", ["example"]):
+            return self.options.parse(overlay(self.defaults, given))
+        if not self.example:
+            raise UsageError(f"{self.name} has no example. Name a file with --data.")
+        return self.options.parse(overlay(self.defaults, self.example.options, given))
 
     def build(self, options: Options, workspace: Workspace) -> Job:
-        job: Job = pkgutil.resolve_name(self.job_class)(options, workspace)
+        job: Job = _resolved(self.job_class)(options, workspace)
         return job

@@ -46,7 +46,7 @@ def read_categories(path: Path, ids: list[str]) -> list[Features]:
     log.info(
         "Read %s: categorical fields of %s values; %s nodes have none.",
         *(path, ", ".join(str(field.shape[1]) for field in found)),
-        f"{int((sum(field.sum(axis=1) for field in found) == 0).sum()):,}",
+        f"{len(ids) - np.count_nonzero(sum(field.sum(axis=1) for field in found)):,}",
     )
     return found
 

@@ -31,6 +31,11 @@ class Labels:
     def is_multilabel(self) -> bool:
         return bool((self.members.sum(axis=1) > 1).any())
 
+    def some(self, ids: list[str], most: int = 2000) -> dict[str, str]:
+        """The first class of nodes from all over the graph, by id."""
+        chosen = np.unique(np.linspace(0, len(self.nodes) - 1, most).astype(int))
+        return {ids[self.nodes[n]]: self.classes[self.members[n].argmax()] for n in chosen}
+
 
 def read_labels(path: Path, ids: list[str]) -> Labels:
     named, labels = _from_matrix(path) if matrix_format(path) else _from_text(path)

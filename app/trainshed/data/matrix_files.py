@@ -1,7 +1,9 @@
 """Matrices in MATLAB's and NumPy's files, recognised by content. Nothing is unpickled."""
 
 import io
+import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
+from trainshed.data.limits import require_fits
 from trainshed.data.text_files import first_bytes, open_bytes
 from trainshed.errors import InputError
 
@@ -40,7 +43,11 @@ def read_matrix(path: Path, names: Sequence[str]) -> Any:
 def _load(path: Path) -> dict[str, Any]:
     kind = matrix_format(path)
     with open_bytes(path) as file:
-        content = io.BytesIO(file.read())
+        content, size = io.BytesIO(file.read()), 0
+    with suppress(Exception):  # a damaged archive is explained below
+        size = sum(member.file_size for member in zipfile.ZipFile(content).infolist())
+    require_fits(path, size)
+    content.seek(0)
     try:
         if kind == "mat":
             found = dict(scipy.io.loadmat(content))

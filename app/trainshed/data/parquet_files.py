@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from trainshed.contract import Array
 from trainshed.data.fields import column_name
+from trainshed.data.limits import require_fits
 from trainshed.data.text_files import first_bytes, open_bytes
 from trainshed.errors import InputError
 
@@ -61,7 +62,10 @@ def read_table(path: Path) -> Table:
     with open_bytes(path) as file:
         content = pa.BufferReader(file.read())
     try:
-        table = pyarrow.parquet.ParquetFile(content).read(use_threads=False)
+        stored = pyarrow.parquet.ParquetFile(content)
+        groups = map(stored.metadata.row_group, range(stored.num_row_groups))
+        require_fits(path, max(stored.metadata.num_rows, sum(g.total_byte_size for g in groups)))
+        table = stored.read(use_threads=False)
         names = [name for name in table.column_names if not name.startswith("__index_level_")]
         return Table(path, names, [table[name] for name in names])
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:

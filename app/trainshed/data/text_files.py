@@ -7,16 +7,17 @@ import codecs
 import glob
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, cast
 
+from trainshed.data import limits
 from trainshed.errors import InputError
 
 CHUNK = 1 << 20
-LONGEST_LINE = 64 << 20
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -57,11 +58,17 @@ def one_file(pattern: str) -> Path:
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[BinaryIO]:
+def open_bytes(path: Path, *, streamed: bool = False) -> Iterator[BinaryIO]:
+    """A file that is `streamed` is never whole in memory, so it may be of any size."""
     try:
         with path.open("rb") as file:
-            is_gzip = file.peek(2)[:2] == b"\x1f\x8b"
-            yield cast(BinaryIO, gzip.GzipFile(fileobj=file) if is_gzip else file)
+            if not streamed:
+                limits.require_fits(path, path.stat().st_size)
+            if file.peek(2)[:2] != b"\x1f\x8b":
+                yield file
+                return
+            unpacked = cast(BinaryIO, gzip.GzipFile(fileobj=file))
+            yield io.BufferedReader(limits.Metered(path, unpacked, streamed))
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise InputError(path, "the gzip data is cut short or damaged", "Copy it again") from None
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
@@ -71,24 +78,28 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
 
 
 def first_bytes(path: Path, count: int = 256) -> bytes:
-    with open_bytes(path) as file:
+    with open_bytes(path, streamed=True) as file:
         return file.read(count)
 
 
-def read_chunks(path: Path, *, may_be_empty: bool = False) -> Iterator[str]:
+def read_chunks(path: Path, *, may_be_empty: bool = False, streamed: bool = False) -> Iterator[str]:
     """The text in pieces that end with a line, cut at the same places however it was saved."""
     head = first_bytes(path)
     if head.startswith(b"version https://git-lfs"):
         raise InputError(path, "this is a Git LFS pointer, not the data", "Run `git lfs pull`", 1)
     encoding = next((name for mark, name in _MARKS.items() if head.startswith(mark)), "utf-8-sig")
     line, has_text = 1, False
-    with open_bytes(path) as file:
+    with open_bytes(path, streamed=streamed) as file:
         errors = "surrogateescape" if encoding == "utf-8-sig" else "strict"
         text = io.TextIOWrapper(file, encoding, errors)
         try:
             while chunk := text.read(CHUNK):
-                chunk += "" if chunk.endswith("\n") else text.readline(LONGEST_LINE)
-                _require_text(path, chunk, line)
+                rest = "" if chunk.endswith("\n") else text.readline(limits.LONGEST_LINE)
+                _require_text(path, chunk := chunk + rest, line)
+                if len(rest) == limits.LONGEST_LINE:
+                    problem = f"it is longer than {limits.LONGEST_LINE:,} characters"
+                    at = line + chunk.count("\n", 0, -1)
+                    raise InputError(path, problem, "Break it into several lines", at)
                 line += chunk.count("\n")
                 has_text = has_text or not chunk.isspace()
                 yield chunk
@@ -121,6 +132,12 @@ def read_text(path: Path) -> str:
 def read_settings(path: Path) -> str:
     """As `read_text`, for a small file that may be empty."""
     return "".join(read_chunks(path, may_be_empty=True))
+
+
+def line_of(key: str, settings: str) -> int:
+    """The last line of a TOML file that sets `key`."""
+    found = list(re.finditer(rf"^[ \t\[\"']*{re.escape(key)}\b", settings, re.MULTILINE))
+    return settings.count("\n", 0, found[-1].end()) + 1 if found else 1
 
 
 def read_lines(path: Path) -> list[str]:

@@ -44,7 +44,7 @@ class TextStream:
         has_text = False
         for path in self.paths:
             chunk = "\n"
-            for chunk in read_chunks(path, may_be_empty=len(self.paths) > 1):
+            for chunk in read_chunks(path, may_be_empty=len(self.paths) > 1, streamed=True):
                 has_text = True
                 yield chunk
             if not chunk.endswith("\n"):

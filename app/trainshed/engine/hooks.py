@@ -13,6 +13,7 @@ class Hooks:
 
     def __init__(self) -> None:
         self.stop_requested = False
+        self.pause_at: int | None = None  # a step at which to save and stop
         self.has_unsaved_work = False  # while false, exiting at once loses nothing
         self.lost_tasks: tuple[str, ...] = ()  # not worth waiting for, under --async
 

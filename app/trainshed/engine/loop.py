@@ -65,17 +65,17 @@ class Training:
                     self._save()
                 finally:
                     self.saver.wait()
-            if self.hooks.stop_requested:
+            if self._must_stop():
                 raise Interrupted(f"Stopped and saved at step {self.state.step}.")
             self._evaluate()
-            finish(self.run, self.weights, self.model, self.judge, self.state)
+            finish(self.run, self.weights, self.model, self.judge, self.state, self.reporter)
 
     def _loop(self) -> None:
         state = self.state
         if self.options.eval_at_start and state.step == 0:
             self._evaluate()
         self._select(self.timeline.span_after(state.step - 1))  # a stop may have cut it short
-        while not self.hooks.stop_requested and not self._is_over():
+        while not self._must_stop() and not self._is_over():
             span = self.timeline.span_after(state.step)
             values = self._advance(span, self._steps_until_something_is_due(span))
             ends_phase = state.step == self.timeline.end(span, state.step)
@@ -98,6 +98,9 @@ class Training:
                 self._save()
             self.saver.raise_if_failed()
             self.hooks.progressed(state.step, self._last_step(), values)
+
+    def _must_stop(self) -> bool:
+        return self.hooks.stop_requested or self.state.step == self.hooks.pause_at
 
     def _last_step(self) -> int:
         return self.timeline.end(self.timeline.main, self.state.step)
@@ -123,8 +126,9 @@ class Training:
         step, o = self.state.step, self.options
         intervals = (_EPOCH, o.log_every, o.eval_every, o.checkpoint_every, o.select_every)
         profiled = self.reporter.summaries.profiled
-        stops = [self.timeline.end(span, step), self.control.changes.next_after(step) or 0]
-        counts = [stop - step for stop in (*stops, profiled.start, profiled.stop) if stop > step]
+        stops = [self.timeline.end(span, step), self.control.changes.next_after(step)]
+        stops += [self.hooks.pause_at, profiled.start, profiled.stop]
+        counts = [stop - step for stop in stops if stop and stop > step]
         counts += filter(None, (span.until_due(step, interval) for interval in intervals))
         return min(self.steppers[span.start].reach(step - span.start), *counts)
 

@@ -49,13 +49,17 @@ _RULES: dict[str, tuple[Callable[..., Step], tuple[str, ...]]] = {
 }
 
 
+def slot_names(optimizer: str) -> tuple[str, ...]:
+    return _RULES[optimizer][1]
+
+
 @dataclass(frozen=True)
 class Optimizer:
     options: Options
 
     @property
     def slots(self) -> tuple[str, ...]:
-        return _RULES[self.options.optimizer][1]
+        return slot_names(self.options.optimizer)
 
     @property
     def is_linear(self) -> bool:

@@ -16,7 +16,8 @@ class Reporter:
     def __init__(self, run: RunFolder, options: Options, from_step: int):
         self._metrics = MetricsLog(run.metrics_file, from_step)
         self.summaries = Summaries(run.summaries, self._metrics.kept, options.profile)
-        self._examples, self._seconds = 0, 0.0
+        self.summaries.add_text("options", run.options_file.read_text("utf-8"))
+        self._run, self._examples, self._seconds = run, 0, 0.0
 
     def count(self, examples: int, since: float) -> None:
         self._examples += examples
@@ -34,6 +35,11 @@ class Reporter:
         if scores and not self._metrics.has(step, "eval"):
             self._add(step, "eval", scores)
             log.info("step %d  %s", step, _in_a_line(scores))
+
+    def finished(self, step: int, sample: str) -> None:
+        if sample:
+            self.summaries.add_text("sample", sample, step)
+        self.summaries.add_projector(self._run.export / "projector")
 
     def _add(self, step: int, kind: str, values: Mapping[str, float]) -> None:
         self.summaries.add(self._metrics.add(step, kind, values))

@@ -1,6 +1,7 @@
 """Starts TensorFlow with the settings that repeatable results need. They hold for the process."""
 
 import ctypes
+import functools
 import gc
 import importlib
 import logging
@@ -26,20 +27,24 @@ _started: dict[str, Any] = {}
 
 def load(compile_cache: Path | None = None) -> Any:
     """Imports TensorFlow, quietly, and without yet making a device."""
-    if "tensorflow" not in sys.modules:
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-        os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
-        # Otherwise an assignment to a remote variable can be overtaken by the next step.
-        os.environ["TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE"] = "false"
-        os.environ["GRPC_FAIL_FAST"] = "true"  # a dead peer is an error, not an endless wait
-        _add_flags("XLA_FLAGS", *_XLA_FLAGS)
-        with suppress(metadata.PackageNotFoundError):  # ptxas and libdevice, from the CUDA wheels
-            nvcc = metadata.distribution("nvidia-cuda-nvcc-cu12").locate_file("nvidia/cuda_nvcc")
-            _add_flags("XLA_FLAGS", f"--xla_gpu_cuda_data_dir={nvcc}")
-        if compile_cache:
-            _add_flags("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory='{compile_cache}'")
-        _keep_freed_memory()
-        _import_without_keras()
+    if compile_cache:  # XLA reads its flags when it first compiles
+        _add_flags("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory='{compile_cache}'")
+    return _loaded()
+
+
+@functools.cache
+def _loaded() -> Any:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+    # Otherwise an assignment to a remote variable can be overtaken by the next step.
+    os.environ["TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE"] = "false"
+    os.environ["GRPC_FAIL_FAST"] = "true"  # a dead peer is an error, not an endless wait
+    _add_flags("XLA_FLAGS", *_XLA_FLAGS)
+    with suppress(metadata.PackageNotFoundError):  # ptxas and libdevice, from the CUDA wheels
+        nvcc = metadata.distribution("nvidia-cuda-nvcc-cu12").locate_file("nvidia/cuda_nvcc")
+        _add_flags("XLA_FLAGS", f"--xla_gpu_cuda_data_dir={nvcc}")
+    _keep_freed_memory()
+    _import_without_keras()
     tf = importlib.import_module("tensorflow")
     tf.get_logger().setLevel(logging.ERROR)
     tf.config.experimental.enable_op_determinism()
@@ -52,11 +57,14 @@ def load(compile_cache: Path | None = None) -> Any:
 def start(threads: int, device: str, devices: int, gpu_memory: int) -> Placement:
     """Makes this process's devices."""
     tf = load()
-    wanted = {"threads": threads, "device": device, "devices": devices, "gpu_memory": gpu_memory}
     gpus = choose_gpus(device, devices)
+    kind, count = "GPU" if gpus else "CPU", len(gpus) or devices or 1
+    wanted = {"threads": threads, kind: count, "gpu_memory": gpu_memory}
     if wanted != _started:
         try:
-            tf.config.threading.set_intra_op_parallelism_threads(threads)
+            # A change fails once anything has run, and so with XLA's flags perhaps not ours.
+            for pool in (threads + 1, threads):
+                tf.config.threading.set_intra_op_parallelism_threads(pool)
             tf.config.set_visible_devices(gpus, "GPU")
             for gpu in gpus:
                 if gpu_memory:
@@ -64,18 +72,18 @@ def start(threads: int, device: str, devices: int, gpu_memory: int) -> Placement
                     tf.config.set_logical_device_configuration(gpu, [limit])
                 else:
                     tf.config.experimental.set_memory_growth(gpu, True)
-            cpus = [tf.config.LogicalDeviceConfiguration()] * (1 if gpus else devices or 1)
+            cpus = [tf.config.LogicalDeviceConfiguration()] * (1 if gpus else count)
             tf.config.set_logical_device_configuration(
                 tf.config.list_physical_devices("CPU")[0], cpus
             )
         except RuntimeError:
             raise UsageError(
-                f"TensorFlow has already started here, with other settings than {wanted}, "
-                "which would change the result. Use a new process."
+                f"TensorFlow has already started here, with {_started or 'other settings'}, and "
+                f"this run needs {wanted}. That would change the result, so use a new process, and "
+                "run nothing in TensorFlow before Trainshed."
             ) from None
         _started.update(wanted)
-    kind = "GPU" if gpus else "CPU"
-    names = tuple(f"/device:{kind}:{index}" for index in range(len(gpus) or devices or 1))
+    names = tuple(f"/device:{kind}:{index}" for index in range(count))
     return Placement((names,), names, processor(gpus))
 
 

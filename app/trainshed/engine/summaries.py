@@ -1,6 +1,7 @@
 """TensorBoard's view of a run, written afresh from metrics.jsonl at each start."""
 
 import os
+import shutil
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from trainshed.runs.folder import publishing
 from trainshed.runs.journal import Entry
 
 _SUFFIX = ".trainshed"
@@ -42,6 +44,20 @@ class Summaries:
     def add_graph(self, graph: Any) -> None:
         self._write(graph_def=graph.as_graph_def().SerializeToString())
         self._file.flush()
+
+    def add_text(self, tag: str, text: str, step: int = 0) -> None:
+        """Indented, since TensorBoard would take anything else for Markdown."""
+        as_code = "".join(f"    {line}\n" for line in text.splitlines())
+        value = v1.Summary.Value(tag=tag, tensor=tf.make_tensor_proto(as_code))
+        value.metadata.plugin_data.plugin_name = "text"
+        self._write(step=step, summary=v1.Summary(value=[value]))
+        self._file.flush()
+
+    def add_projector(self, exported: Path) -> None:
+        """A copy, since TensorBoard may see only this folder."""
+        with publishing(self._folder) as scratch:
+            for path in exported.glob("*"):
+                shutil.copyfile(path, scratch / path.name)
 
     def profile_from(self, step: int) -> None:
         """Starts or stops the profiler, for the updates that follow `step`."""

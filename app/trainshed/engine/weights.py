@@ -6,18 +6,36 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from trainshed.contract import Array, HasConstants, Job, StartsFromWeights, Tensor, Tensors
+from trainshed import host
+from trainshed.contract import Array, HasConstants, Job, Param, StartsFromWeights, Tensor, Tensors
 from trainshed.data.randomness import generator
+from trainshed.engine.optimizers import slot_names
 from trainshed.engine.placement import Placement
 from trainshed.engine.store import Store
 from trainshed.errors import UsageError
 from trainshed.runs.tensors import Piece, Shapes, fingerprint, row_ranges
 
 
+def _require_memory(params: Mapping[str, Param], optimizer: str, placement: Placement) -> None:
+    """A floor: each parameter, its slots and, unless it is a table, its gradient."""
+    if placement.remote or "GPU" in placement.homes[0]:
+        return
+    slots = len(slot_names(optimizer))
+    needed = sum(4 * p.size * (1 + p.trained * (slots + (not p.table))) for p in params.values())
+    if needed > (allowed := host.memory_allowance()):
+        name = max(params, key=lambda name: params[name].size)
+        raise UsageError(
+            f"The model needs at least {needed / 1e9:,.1f} GB, and this process may use "
+            f"{allowed / 1e9:,.1f}. Its largest part is {name}, {list(params[name].shape)}. Make "
+            "it smaller, allow more memory, or put it on ps tasks."
+        )
+
+
 class Weights:
     def __init__(self, job: Job, placement: Placement):
         self.job, self.placement = job, placement
         self.params = dict(sorted(job.parameters().items()))
+        _require_memory(self.params, job.options.optimizer, placement)
         self.stores = {
             name: Store(self.params[name], parts)
             for name, parts in sorted(placement.spread(self.params).items())

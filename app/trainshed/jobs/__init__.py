@@ -1,17 +1,17 @@
-"""The registry. A job is a folder whose `options` module holds a SPEC and imports no TensorFlow."""
+"""Our jobs. Each is a folder whose `options` module holds a SPEC and imports no TensorFlow."""
 
 import importlib
 from pathlib import Path
 
 from trainshed.contract import JobSpec
-from trainshed.errors import UsageError, suggestion
+from trainshed.errors import UsageError
 
 NAMES = sorted(p.parent.name.replace("_", "-") for p in Path(__file__).parent.glob("*/options.py"))
 
 
 def find_job(name: str) -> JobSpec:
     if name not in NAMES:
-        raise UsageError(f"There is no job {name}.{suggestion(name, NAMES)} See `trainshed jobs`.")
+        raise UsageError(f"This Trainshed has no job {name}. Upgrade it.")
     spec: JobSpec = importlib.import_module(f"{__name__}.{name.replace('-', '_')}.options").SPEC
     return spec
 

@@ -16,12 +16,13 @@ import safetensors.numpy
 
 from trainshed import files
 from trainshed.contract import Array
-from trainshed.errors import TrainshedError
+from trainshed.errors import TrainshedError, UsageError
 from trainshed.runs.folder import clear_debris, mismatches
 from trainshed.runs.records import FORMAT
 from trainshed.runs.tensors import SLICE_BYTES, Piece, Shapes
 
 log = logging.getLogger(__name__)
+_OURS = re.compile(r"\d{4,}\.safetensors|manifest\.json")
 
 
 @dataclass
@@ -59,6 +60,18 @@ class Checkpoint:
             raise DamagedError(problems[0])
         return self
 
+    def first_difference(self, other: "Checkpoint") -> str | None:
+        """The first parameter or slot, or else part of the state, that is not the same in both."""
+        if self._manifest["files"] != other._manifest["files"]:
+            shapes = self._manifest["shapes"]
+            for ours, theirs in zip(self.pieces(shapes), other.pieces(shapes), strict=True):
+                if ours.values.tobytes() != theirs.values.tobytes():
+                    return ours.name
+        decisive = ("best_step", "best_score", "looks_since_best", "rate_scale")
+        return next(
+            (n for n in decisive if getattr(self.state, n) != getattr(other.state, n)), None
+        )
+
     def pieces(self, wanted: Shapes) -> Iterator[Piece]:
         for name, shape in wanted.items():
             found = self._manifest["shapes"].get(name)
@@ -68,7 +81,7 @@ class Checkpoint:
                     f"{found or 'missing'}. Use the Trainshed version that wrote it."
                 )
         for file in self._manifest["files"]:
-            for key, values in safetensors.numpy.load_file(self.path / file).items():
+            for key, values in sorted(safetensors.numpy.load_file(self.path / file).items()):
                 name, _, first_row = key.rpartition("@")
                 if name in wanted:
                     yield Piece(name, int(first_row), values)
@@ -87,6 +100,11 @@ class Checkpoints:
 
     def open(self, step: int) -> Checkpoint:
         return Checkpoint(self.path(step)).check()
+
+    def require(self, step: int) -> None:
+        if step not in self.steps():
+            known = ", ".join(map(str, [0, *self.steps()]))
+            raise UsageError(f"There is no checkpoint of step {step}. Choose from {known}.")
 
     def newest_sound(self) -> Checkpoint | None:
         """None only if there is no checkpoint at all."""
@@ -148,7 +166,9 @@ class Checkpoints:
             except DamagedError:
                 continue
         for step in steps:
-            if step not in kept:  # renamed first: half of a checkpoint would look like damage
+            is_all_ours = all(_OURS.fullmatch(path.name) for path in self.path(step).glob("*"))
+            if step not in kept and is_all_ours and self.path(step).is_dir():
+                # Renamed first: half of a checkpoint would look like damage.
                 self.path(step).rename(self.folder / f"{files.PARTIAL}old-{step}")
         clear_debris(self.folder)
 

@@ -12,7 +12,7 @@ import tomli_w
 from trainshed import files
 from trainshed.contract import Interval, Options, Role
 from trainshed.contract.options import flag
-from trainshed.data.text_files import read_settings
+from trainshed.data.text_files import line_of, read_settings
 from trainshed.errors import InputError, UsageError
 from trainshed.runs.changes import Changes
 from trainshed.runs.folder import RunFolder
@@ -58,6 +58,7 @@ class Control:
         self._run = run
         self.changes = Changes(run.changes_file, options)
         self._warned: set[str] = set()
+        self._settled: tuple[str, Options] | None = None
 
     def request(self, values: Mapping[str, Any]) -> Options:
         wanted = changed(self._wanted(), values)
@@ -73,11 +74,21 @@ class Control:
         path, current = self._run.control_file, self.changes.options_at()
         try:
             text = read_settings(path)
+            if (text, current) == self._settled:  # it is asked ten times a second
+                return current
             _require_whole(path, text)
             values = tomllib.loads(text)
-            if values.keys() >= {"steps", "epochs"}:
+            for key, value in values.items():
+                try:
+                    changed(current, {key: value})
+                except UsageError as error:
+                    self._warn(f"{path}, line {line_of(key, text)}: {error}")
+                    return current
+            if {key.lower() for key in values} >= {"steps", "epochs"}:
                 raise UsageError("Give steps or epochs, not both.")
-            return changed(current, values)
+            if (wanted := changed(current, values)) == current:
+                self._settled = text, current
+            return wanted
         except InputError as error:
             self._warn(str(error))
         except (UsageError, tomllib.TOMLDecodeError) as error:

@@ -12,9 +12,10 @@ from typing import Any
 import tomli_w
 
 from trainshed import files, host
+from trainshed.data.text_files import read_settings
 from trainshed.errors import InputError, UsageError
 from trainshed.runs.lock import LOCK, is_locked
-from trainshed.runs.records import Manifest, Result
+from trainshed.runs.records import Manifest, Result, Showcase
 
 _STAMP = ".trainshed-run"
 
@@ -28,6 +29,7 @@ class RunFolder:
         self.changes_file = path / "changes.jsonl"
         self.metrics_file = path / "metrics.jsonl"
         self.result_file = path / "result.json"
+        self.showcase_file = path / "showcase.json"
         self.assets = path / "assets"
         self.export = path / "export"
 
@@ -61,7 +63,7 @@ class RunFolder:
 
     def options(self) -> dict[str, Any]:
         try:
-            values = tomllib.loads(self.options_file.read_text("utf-8-sig"))
+            values = tomllib.loads(read_settings(self.options_file))
         except ValueError as error:
             raise InputError(self.options_file, str(error), "Undo the edit") from None
         return {key: value for key, value in values.items() if key != "job"}
@@ -75,6 +77,9 @@ class RunFolder:
         if not self.result_file.exists():
             return Result(job=self.manifest.job, status="interrupted")
         return Result.load(self.result_file)
+
+    def showcase(self) -> Showcase:
+        return Showcase.load(self.showcase_file) if self.showcase_file.exists() else Showcase()
 
     def observed_result(self) -> Result:
         """The result as an onlooker should see it: a run that nobody holds is not running."""

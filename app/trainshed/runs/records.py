@@ -1,4 +1,4 @@
-"""The formats of manifest.json and result.json."""
+"""The formats of manifest.json, result.json and showcase.json."""
 
 import json
 from pathlib import Path
@@ -53,6 +53,7 @@ class Manifest(Platform):
     format: int = FORMAT
     id: str
     job: str
+    job_sha256: str | None = None  # of the file that defines a job of the user's own
     created: str
     repeatable: bool
     inputs: dict[str, list[InputFile]]
@@ -76,3 +77,12 @@ class Result(Record):
     baselines: dict[str, dict[str, Any]] = {}
     error: str | None = None
     exports: dict[str, str] = {}
+
+
+class Showcase(Record):
+    """What a finished run has to show beside its scores."""
+
+    text: str = ""  # a sample, or some neighbours
+    labels: dict[str, str] = {}  # of some nodes, by id
+    classes: list[str] = []
+    confusion: list[list[int]] = []  # by true class, then predicted class

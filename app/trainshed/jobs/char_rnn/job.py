@@ -1,5 +1,5 @@
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from trainshed.contract.options import flag
 from trainshed.data import tokenizer
 from trainshed.data.randomness import generator
 from trainshed.errors import UsageError
+from trainshed.formats.saved_model import write_language_model
 from trainshed.jobs.char_rnn.corpus import Corpus
 from trainshed.jobs.char_rnn.options import CharRnnOptions
 from trainshed.jobs.char_rnn.parent import Parent
@@ -78,9 +79,11 @@ class CharRnn:
 
     def _total_loss(self, params: Tensors, batch: Tensors, key: Tensor | None) -> Tensor:
         tokens, targets, mask = (tf.transpose(batch[k]) for k in ("tokens", "targets", "mask"))
+        return tf.reduce_sum(cross_entropy(self._logits(params, tokens, key), targets) * mask)
+
+    def _logits(self, params: Tensors, tokens: Tensor, key: Tensor | None) -> Tensor:
         states = self.rnn.run(params, tf.gather(params["embedding"], tokens), key)
-        top = dropout(states[-1][0], self.options.dropout, key, "output")
-        return tf.reduce_sum(cross_entropy(dense(params, "output", top), targets) * mask)
+        return dense(params, "output", dropout(states[-1][0], self.options.dropout, key, "output"))
 
     def _score(self, params: Tensors, batch: Tensors) -> Tensors:
         loss = self._total_loss(params, batch, None)
@@ -97,6 +100,15 @@ class CharRnn:
 
     def export(self, model: Model, folder: Path) -> None:
         self.corpus.tokenizer.save(folder / tokenizer.FILE)
+
+    def conversions(self) -> dict[str, Callable[[Model, Path], None]]:
+        def logits(params: Tensors, tokens: Tensor) -> Tensor:
+            return tf.transpose(self._logits(params, tf.transpose(tokens), None), [1, 0, 2])
+
+        def as_saved_model(model: Model, folder: Path) -> None:
+            write_language_model(folder, model, self.parameters(), logits, self.options.context)
+
+        return {"savedmodel": as_saved_model}
 
     def sample(self, model: Model, request: SampleOptions) -> str:
         """The state runs on through the whole prompt and sample, however long they are."""

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from trainshed.contract import Model, SampleOptions
+from trainshed.contract import Model, SampleOptions, Tensor, Tensors
 from trainshed.data.tokenizer import Tokenizer
 from trainshed.formats import hugging_face, openai_gpt
 from trainshed.formats.gpt import HEAD, GptWeights, describe_export
+from trainshed.formats.saved_model import write_language_model
 from trainshed.nn.sampling import TransformerSampler
 from trainshed.nn.transformer import Transformer
 
@@ -32,7 +33,14 @@ class Gpt:
         def joblib(model: Model, folder: Path) -> None:
             openai_gpt.write_list(folder / list_name, self._weights(model))
 
-        return {"transformers": transformers, "joblib": joblib}
+        def saved_model(model: Model, folder: Path) -> None:
+            net = self.net
+            write_language_model(folder, model, net.parameters(), self._logits, net.context)
+
+        return {"transformers": transformers, "joblib": joblib, "savedmodel": saved_model}
+
+    def _logits(self, params: Tensors, tokens: Tensor) -> Tensor:
+        return self.net.logits(params, self.net.hidden(params, tokens))
 
     def _weights(self, model: Model) -> GptWeights:
         names = [*self.net.parameters(), *([HEAD] if self.outputs else [])]

@@ -1,7 +1,5 @@
 """What the jobs that classify nodes share: the split, the loss, the scores and the predictions."""
 
-import csv
-import io
 import json
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -12,12 +10,25 @@ import numpy as np
 import scipy.special
 import tensorflow as tf
 
-from trainshed.contract import Array, Baseline, Batch, Selection, Tensor, Tensors, Term, Workspace
+from trainshed.contract import (
+    Array,
+    Baseline,
+    Batch,
+    Confusion,
+    Figures,
+    Selection,
+    Tensor,
+    Tensors,
+    Term,
+    Workspace,
+)
 from trainshed.data.epochs import PADDING
 from trainshed.data.labels import Labels, read_labels
 from trainshed.data.splits import Split, default_split, read_split
 from trainshed.data.text_files import one_file
 from trainshed.errors import InputError
+from trainshed.formats.saved_model import write_node_classes
+from trainshed.formats.tsv import tsv_line
 from trainshed.scoring.probe import f1_scores
 
 log = logging.getLogger(__name__)
@@ -124,10 +135,19 @@ class NodeClasses:
         chances = self._chances(logits)
         for id_, row, chosen in zip(ids, chances, self._choose(logits), strict=True):
             order = [n for n in np.argsort(-row, kind="stable") if chosen[n]]
-            line = io.StringIO()
             fields = [field for n in order for field in (self.names[n], f"{row[n]:.4f}")]
-            csv.writer(line, delimiter="\t", lineterminator="").writerow([id_, *fields])
-            yield line.getvalue()
+            yield tsv_line([id_, *fields])
+
+    def figures(self, logits_of: Callable[[Array], Array]) -> Figures:
+        nodes, confusion = self.split.val, None
+        if nodes.size and not self.is_multilabel:
+            truth, said = self._members[nodes].argmax(axis=1), logits_of(nodes).argmax(axis=1)
+            confusion = Confusion(self.names, truth, said)
+        return Figures(confusion, self._labels.some(self._ids))
+
+    def write_saved_model(self, logits: Array, folder: Path) -> None:
+        """`logits` are those of every node."""
+        write_node_classes(folder, self._ids, self.names, self._chances(logits))
 
     def _chances(self, logits: Array) -> Array:
         if self.is_multilabel:

@@ -1,13 +1,14 @@
 """What every job that embeds nodes does alike: read the graph, hold out edges, score, export."""
 
 import logging
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from trainshed.contract import Array, Baseline, Workspace
+from trainshed.contract import Array, Baseline, Figures, Model, Workspace
 from trainshed.contract.graph_options import GraphOptions
 from trainshed.data.graph import Graph
 from trainshed.data.graph_files import load_graph
@@ -104,11 +105,40 @@ class NodeVectors:
         found = majority_baselines(self.labels.members) if self.labels else {}
         return found | ({"link_auc": link_baseline(self.graph, *self.links)} if self.links else {})
 
+    def figures(self) -> Figures:
+        return Figures(labels=self.labels.some(self.ids) if self.labels else {})
+
     def export(self, slices: Iterable[Array], folder: Path) -> None:
         write_vectors(folder, self.ids, slices)
 
     def showcase(self, slices: Iterable[Array]) -> str:
         return show_neighbors(self.ids, slices)
+
+
+class EmbedsNodes(ABC):
+    """A job whose scores, exports and showcase all follow from its nodes' vectors."""
+
+    refreshes_export = True
+    nodes: NodeVectors
+
+    @abstractmethod
+    def vectors(self, model: Model) -> Iterator[Array]:
+        """Every node's, in slices."""
+
+    def evaluate(self, model: Model) -> dict[str, float]:
+        return self.nodes.scores(self.vectors(model))
+
+    def baselines(self) -> dict[str, Baseline]:
+        return self.nodes.baselines()
+
+    def export(self, model: Model, folder: Path) -> None:
+        self.nodes.export(self.vectors(model), folder)
+
+    def showcase(self, model: Model) -> str:
+        return self.nodes.showcase(self.vectors(model))
+
+    def figures(self, model: Model) -> Figures:
+        return self.nodes.figures()
 
 
 def unit_length(vectors: Array) -> Array:

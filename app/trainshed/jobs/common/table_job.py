@@ -1,20 +1,17 @@
 """What the jobs that look up a vector for each node share. Their steps are short, and are fused."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
-from pathlib import Path
 
-from trainshed.contract import Array, Baseline, Batch, Model
+from trainshed.contract import Array, Batch, Model
 from trainshed.contract.graph_options import GraphOptions
 from trainshed.data.epochs import Epochs
-from trainshed.jobs.common.node_vectors import NodeVectors
+from trainshed.jobs.common.node_vectors import EmbedsNodes
 
 
-class TableJob(ABC):
-    refreshes_export = True
+class TableJob(EmbedsNodes):
     options: GraphOptions
-    nodes: NodeVectors
 
     @abstractmethod
     def _examples(self) -> int:
@@ -24,7 +21,6 @@ class TableJob(ABC):
     def batches(self, first_step: int, count: int, shard: int) -> Batch: ...
 
     def vectors(self, model: Model) -> Iterator[Array]:
-        """What is scored and exported, in slices."""
         return model.slices("vectors")
 
     @cached_property
@@ -37,15 +33,3 @@ class TableJob(ABC):
 
     def batch(self, step: int, shard: int) -> Batch:
         return {name: block[0] for name, block in self.batches(step, 1, shard).items()}
-
-    def evaluate(self, model: Model) -> dict[str, float]:
-        return self.nodes.scores(self.vectors(model))
-
-    def baselines(self) -> dict[str, Baseline]:
-        return self.nodes.baselines()
-
-    def export(self, model: Model, folder: Path) -> None:
-        self.nodes.export(self.vectors(model), folder)
-
-    def showcase(self, model: Model) -> str:
-        return self.nodes.showcase(self.vectors(model))

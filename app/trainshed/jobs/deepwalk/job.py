@@ -13,7 +13,7 @@ from trainshed.jobs.common.node_vectors import NodeVectors
 from trainshed.jobs.common.table_job import TableJob
 from trainshed.jobs.deepwalk.graph_walks import GraphWalks
 from trainshed.jobs.deepwalk.options import DeepwalkOptions
-from trainshed.nn.skipgram import safe_batch_size, skipgram_parameters, walk_loss
+from trainshed.nn.skipgram import safe_batch_size, safe_rate, skipgram_parameters, walk_loss
 
 
 class CorpusVectors(NodeVectors):
@@ -39,7 +39,12 @@ class Deepwalk(TableJob):
         )
         if "batch_size" in workspace.undecided:
             safe = safe_batch_size(self._source.counts, options.walk_length, options.batch_size)
-            self.options = options.replace(batch_size=safe)
+            self.options = self.options.replace(batch_size=safe)
+        if "lr" in workspace.undecided and options.optimizer == "sgd":
+            noise = self._source.counts**options.noise_exponent
+            self.options = self.options.replace(
+                lr=safe_rate(noise, options.shared_negatives, options.lr)
+            )
 
     @cached_property
     def _source(self) -> GraphWalks | WalkCorpus:

@@ -10,7 +10,7 @@ _FOR_GRAPHS = ("directed", "hold_out", "meta", "node_types", "edge_types", "walk
 
 
 class DeepwalkOptions(GraphOptions):
-    cannot_use = ("features", "split")
+    cannot_use = ("precision", "features", "split")
 
     format: GraphFormat | Literal["walks"] = option(  # type: ignore[assignment]
         "auto", "The layout of the graph's file. walks is a ready corpus, a walk on each line."

@@ -1,5 +1,5 @@
-from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +8,7 @@ from trainshed.contract import (
     Array,
     Baseline,
     Batch,
+    Figures,
     Model,
     Param,
     PredictOptions,
@@ -124,6 +125,16 @@ class Gcn:
 
     def showcase(self, model: Model) -> str:
         return self.nodes.showcase(self.outputs(model, "vectors"))
+
+    def figures(self, model: Model) -> Figures:
+        if self._classes:
+            return self._classes.figures(partial(self._logits, model))
+        return self.nodes.figures()
+
+    def conversions(self) -> dict[str, Callable[[Model, Path], None]]:
+        if not (classes := self._classes):
+            return {}
+        return {"savedmodel": lambda model, to: classes.write_saved_model(self._logits(model), to)}
 
     def predict(self, model: Model, request: PredictOptions) -> Iterator[str]:
         if not self._classes:

@@ -10,6 +10,8 @@ from trainshed.contract import (
     Array,
     Baseline,
     Batch,
+    Confusion,
+    Figures,
     Model,
     Param,
     SampleOptions,
@@ -21,6 +23,7 @@ from trainshed.contract import (
     Workspace,
 )
 from trainshed.data import tokenizer as tokenizers
+from trainshed.data.buckets import BucketedEpochs
 from trainshed.data.epochs import PADDING
 from trainshed.data.randomness import generator
 from trainshed.data.tokenizer import Tokenizer
@@ -33,7 +36,7 @@ from trainshed.jobs.gpt_finetune.dataset import Dataset
 from trainshed.jobs.gpt_finetune.network import TaskNetwork
 from trainshed.jobs.gpt_finetune.options import FinetunePredictOptions, GptFinetuneOptions
 from trainshed.jobs.gpt_finetune.rows import Rows, read_tables, unlabelled_rows
-from trainshed.jobs.gpt_finetune.sequences import BucketedEpochs, Encoded
+from trainshed.jobs.gpt_finetune.sequences import Encoded
 from trainshed.nn.layers import cross_entropy
 from trainshed.nn.transformer import Transformer
 from trainshed.scoring.classes import class_scores, constant_baselines
@@ -159,9 +162,17 @@ class GptFinetune:
         self.task.save(folder / "task.json")
 
     def conversions(self) -> dict[str, Callable[[Model, Path], None]]:
-        return self._gpt.conversions(
-            "best_params.jl" if self.network.outputs else "model_lm.params"
-        )
+        if not self.network.outputs:
+            return self._gpt.conversions("model_lm.params")
+        return self._gpt.conversions("best_params.jl") | {
+            "savedmodel": self.network.write_saved_model
+        }
+
+    def figures(self, model: Model) -> Figures:
+        if not self.network.outputs:
+            return Figures()
+        said = self._outputs(model, self.valid)["log_chances"].argmax(axis=1)
+        return Figures(Confusion(list(self.task.classes), self.valid.labels, said))
 
     def sample(self, model: Model, request: SampleOptions) -> str:
         return self._gpt.sample(model, request)

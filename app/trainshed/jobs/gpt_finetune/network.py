@@ -1,11 +1,14 @@
 """GPT with a task's head (Radford et al. 2018, sections 3.2 and 3.3)."""
 
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import tensorflow as tf
 
-from trainshed.contract import Param, Tensor, Tensors
+from trainshed.contract import Model, Param, Tensor, Tensors
 from trainshed.formats.gpt import HEAD
+from trainshed.formats.saved_model import for_each_row, padded, write_saved_model
 from trainshed.jobs.gpt_finetune.task import Task
 from trainshed.nn.dropout import dropout
 from trainshed.nn.initializers import normal
@@ -47,3 +50,23 @@ class TaskNetwork:
         losses = cross_entropy(self.net.logits(params, hidden[:, :, :-1], key), targets)
         is_real = tf.sequence_mask(batch["lengths"] - 1, targets.shape[-1], tf.float32)
         return tf.reduce_sum(losses * is_real, axis=-1)
+
+    def write_saved_model(self, model: Model, folder: Path) -> None:
+        task = self.task
+        sequences = len(task.classes) if task.kind == "choice" else 1 + task.symmetric
+
+        def chances(params: Tensors, tokens: Tensor, lengths: Tensor) -> Tensor:
+            batch = {"tokens": tokens, "lengths": lengths}
+            return tf.nn.softmax(self.logits(params, batch, self.hidden(params, batch, None), None))
+
+        def serve(params: Tensors, tokens: Tensor, lengths: Tensor) -> Tensors:
+            found = for_each_row(
+                partial(chances, params), padded(tokens, self.net.context), lengths
+            )
+            classes = tf.broadcast_to(list(task.classes), tf.shape(found))
+            return {"probabilities": found, "classes": classes}
+
+        tokens, lengths = (
+            tf.TensorSpec([None, sequences, *time], tf.int32) for time in ([None], [])
+        )
+        write_saved_model(folder, model, self.parameters(), serve, tokens=tokens, lengths=lengths)

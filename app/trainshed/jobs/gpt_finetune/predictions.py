@@ -1,11 +1,11 @@
 """What `trainshed predict` writes: a TSV with a row for each row of the input."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from trainshed.contract import Batch
+from trainshed.formats.tsv import tsv_line
 
 
 def lines(classes: list[str], outputs: list[Batch]) -> Iterator[str]:
@@ -15,13 +15,6 @@ def lines(classes: list[str], outputs: list[Batch]) -> Iterator[str]:
         losses = np.concatenate([part["loss"] / part["tokens"] for part in outputs])
         yield from (f"{n}\t{loss:.6f}\t{np.exp(loss):.6g}" for n, loss in enumerate(losses))
         return
-    yield "\t".join(["index", "prediction", *(_cell(f"p_{label}") for label in classes)])
-    cells = [_cell(label) for label in classes]
+    yield tsv_line(["index", "prediction", *(f"p_{label}" for label in classes)])
     for index, row in enumerate(np.concatenate([part["log_chances"] for part in outputs])):
-        yield "\t".join([str(index), cells[row.argmax()], *(f"{p:.6f}" for p in np.exp(row))])
-
-
-def _cell(text: str) -> str:
-    """A spreadsheet must not take a label for a formula."""
-    text = f"'{text}" if re.match(r"[=@]|[-+](?![\d.]*$)", text) else text
-    return '"{}"'.format(text.replace('"', '""')) if '"' in text else text
+        yield tsv_line([index, classes[row.argmax()], *(f"{p:.6f}" for p in np.exp(row))])

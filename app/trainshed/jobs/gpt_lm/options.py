@@ -61,6 +61,7 @@ SPEC = JobSpec(
     trials=(
         Trial("char", _SMALL, "val_loss", -1.5),
         Trial("pre-norm", _SMALL | {"norm": "pre"}, "val_loss", -1.5),
+        Trial("bf16", _SMALL | {"precision": "bf16"}, "val_loss", -1.5),
         Trial(
             "word",
             _SMALL | {"tokenizer": "word", "vocab_size": 500, "batch_size": 30},

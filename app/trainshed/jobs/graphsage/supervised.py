@@ -1,8 +1,8 @@
 """GraphSAGE with labels: a dense layer on each root's vector gives its classes."""
 
 import logging
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from trainshed.contract import (
     Array,
     Baseline,
     Batch,
+    Figures,
     Model,
     Param,
     Selection,
@@ -138,6 +139,16 @@ class SupervisedSage:
         write_vectors(
             folder, self.nodes.ids, self.encoder.vectors(model, self.nodes.whole, everyone)
         )
+
+    def figures(self, model: Model) -> Figures:
+        return self.classes.figures(partial(self._logits, model, self.nodes.whole))
+
+    def conversions(self) -> dict[str, Callable[[Model, Path], None]]:
+        def as_saved_model(model: Model, folder: Path) -> None:
+            logits = self._logits(model, self.nodes.whole, np.arange(len(self.nodes.ids)))
+            self.classes.write_saved_model(logits, folder)
+
+        return {"savedmodel": as_saved_model}
 
     def predict(self, model: Model, request: SagePredictOptions) -> Iterator[str]:
         unseen = Unseen.read(request, self.options, self.nodes)

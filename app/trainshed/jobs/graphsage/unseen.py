@@ -1,7 +1,5 @@
 """`predict`: joins a file's nodes and edges to the graph that a run was trained on."""
 
-import csv
-import io
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -21,6 +19,7 @@ from trainshed.data.node_ids import number_ids
 from trainshed.data.node_inputs import NodeInputs
 from trainshed.data.text_files import expand, one_file
 from trainshed.errors import InputError, UsageError
+from trainshed.formats.tsv import tsv_line
 from trainshed.jobs.common.sage_encoder import Surroundings
 from trainshed.jobs.graphsage.nodes import Nodes
 from trainshed.jobs.graphsage.options import GraphsageOptions, SagePredictOptions
@@ -117,6 +116,4 @@ def vector_lines(ids: list[str], slices: Iterable[Array]) -> Iterator[str]:
     """Tab-separated: a node, then its vector."""
     vectors = (vector for vectors in slices for vector in vectors)
     for id_, vector in zip(ids, vectors, strict=True):
-        line = io.StringIO()
-        csv.writer(line, delimiter="\t", lineterminator="").writerow([id_, *vector.astype(str)])
-        yield line.getvalue()
+        yield tsv_line([id_, *vector.astype(str)])

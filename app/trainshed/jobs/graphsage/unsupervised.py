@@ -10,6 +10,7 @@ from trainshed.contract import (
     Array,
     Baseline,
     Batch,
+    Figures,
     Model,
     Param,
     Tensor,
@@ -123,6 +124,9 @@ class UnsupervisedSage:
 
     def showcase(self, model: Model) -> str:
         return self.judge.showcase(self._vectors(model, self.nodes.whole))
+
+    def figures(self, model: Model) -> Figures:
+        return self.judge.figures()
 
     def predict(self, model: Model, request: SagePredictOptions) -> Iterator[str]:
         unseen = Unseen.read(request, self.options, self.nodes)

@@ -7,7 +7,7 @@ from trainshed.contract.graph_options import GraphOptions
 
 
 class HeteroWalkOptions(GraphOptions):
-    cannot_use = ("features", "split", "meta", "node_types", "edge_types")
+    cannot_use = ("precision", "features", "split", "meta", "node_types", "edge_types")
 
     walks: int = option(2, "Walks from each root.", ge=1, le=1000)
     hops: int = option(10, "Steps in a walk.", ge=1, le=1000)

@@ -7,7 +7,7 @@ from trainshed.contract.graph_options import GraphOptions
 
 
 class LineOptions(GraphOptions):
-    cannot_use = ("features", "split")
+    cannot_use = ("precision", "features", "split")
 
     order: int = option(
         3, "Keep near: 1, linked nodes; 2, nodes linked alike; 3, both.", ge=1, le=3

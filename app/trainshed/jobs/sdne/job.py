@@ -1,10 +1,8 @@
 from collections.abc import Iterator
 from functools import cached_property, partial
-from pathlib import Path
 
 from trainshed.contract import (
     Array,
-    Baseline,
     Batch,
     Model,
     Param,
@@ -16,7 +14,7 @@ from trainshed.contract import (
 )
 from trainshed.data.epochs import PADDING, Epochs, in_order
 from trainshed.data.graph_assets import GRAPH_FILE, load_graph, save_graph
-from trainshed.jobs.common.node_vectors import NodeVectors
+from trainshed.jobs.common.node_vectors import EmbedsNodes, NodeVectors
 from trainshed.jobs.sdne.network import AutoEncoder
 from trainshed.jobs.sdne.options import SdneOptions
 from trainshed.jobs.sdne.rbm import Rbm
@@ -26,9 +24,7 @@ from trainshed.nn.sparse import Sparse
 _ENCODED_AT_ONCE = 4096
 
 
-class Sdne:
-    refreshes_export = True
-
+class Sdne(EmbedsNodes):
     def __init__(self, options: SdneOptions, workspace: Workspace):
         self.options = options = options.suited_to_activation(workspace.undecided)
         self.nodes = NodeVectors(options, workspace)
@@ -72,15 +68,3 @@ class Sdne:
         groups = in_order(self._count, _ENCODED_AT_ONCE)
         batches = (self._rows.of(nodes) | {"real": nodes != PADDING} for nodes in groups)
         return (out["vectors"][out["real"]] for out in model.run(self.forward, batches))
-
-    def evaluate(self, model: Model) -> dict[str, float]:
-        return self.nodes.scores(self.vectors(model))
-
-    def baselines(self) -> dict[str, Baseline]:
-        return self.nodes.baselines()
-
-    def export(self, model: Model, folder: Path) -> None:
-        self.nodes.export(self.vectors(model), folder)
-
-    def showcase(self, model: Model) -> str:
-        return self.nodes.showcase(self.vectors(model))

@@ -1,13 +1,12 @@
 """Tokenized pairs, and batches of them that are padded to one of a few shapes."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 
 import numpy as np
 
 from trainshed.contract import Array, Batch
+from trainshed.data.buckets import BucketedEpochs, bucket_widths
 from trainshed.data.epochs import PADDING
-from trainshed.data.randomness import generator
 from trainshed.jobs.seq2seq.options import Seq2seqOptions
 
 Shape = tuple[int, int]  # tokens in a source, and in a target
@@ -73,51 +72,24 @@ def by_length(side: Side, size: int) -> Array:
     return np.pad(order, (0, -len(order) % size), constant_values=PADDING).reshape(-1, size)
 
 
-def bucket_limits(lengths: Array, count: int) -> Array:
-    """The longest length in each of at most `count` buckets, chosen for the least padding."""
-    limits, counts = np.unique(lengths, return_counts=True)
-    up_to = np.cumsum(counts)
-    # For each limit, the cheapest way to hold all lengths up to it: places taken, and limits used.
-    best = [(int(limits[n] * up_to[n]), [n]) for n in range(len(limits))]
-    for _ in range(min(count, len(limits)) - 1):
-        best = [
-            min([best[n]] + [
-                (cost + int(limits[n] * (up_to[n] - up_to[m])), [*used, n])
-                for m, (cost, used) in enumerate(best[:n])
-            ])
-            for n in range(len(limits))
-        ]  # fmt: skip
-    return np.asarray(limits[best[-1][1]])
-
-
 class Buckets:
-    """Batches of pairs of like length, by the longer side, in a new order each epoch."""
+    """Batches of pairs of like length, by the longer side."""
 
     def __init__(self, examples: Examples, options: Seq2seqOptions):
-        self._examples, self._options = examples, options
-        sides = examples.sources.lengths, examples.targets.lengths
-        longer = np.maximum(*sides)
-        limits = bucket_limits(longer, options.buckets)
-        self._bucket = np.searchsorted(limits, longer)
+        sources, targets = examples.sources.lengths, examples.targets.lengths
+        longer = np.maximum(sources, targets)
+        widths = bucket_widths(longer, options.buckets)
+        self._examples = examples
+        self._epochs = BucketedEpochs(widths[np.searchsorted(widths, longer)], options)
         # Where one bucket runs out, its last pairs join a batch of the next.
-        self._shapes = [
-            (max(1, int(sides[0][longer <= limit].max())), int(sides[1][longer <= limit].max()))
-            for limit in limits
-        ]
-        self._size = min(options.batch_size, len(examples))
-        self._steps = -(-len(examples) // self._size)
-        self._epoch = lru_cache(maxsize=2)(self._deal)
-
-    def _deal(self, epoch: int) -> Array:
-        random = generator(self._options.seed, "buckets", epoch)
-        order = random.permutation(len(self._examples))
-        order = order[np.argsort(self._bucket[order], kind="stable")]
-        order = np.pad(order, (0, -len(order) % self._size), constant_values=PADDING)
-        return random.permutation(order.reshape(self._steps, self._size))
+        self._shapes = {
+            width: (
+                max(1, int(sources[longer <= width].max())),
+                int(targets[longer <= width].max()),
+            )
+            for width in widths.tolist()
+        }
 
     def batch(self, step: int, shard: int) -> Batch:
-        epoch, position = divmod(step, self._steps)
-        numbers, shards = self._epoch(epoch)[position], self._options.shards
-        shape = self._shapes[self._bucket[numbers[numbers != PADDING]].max()]
-        numbers = np.pad(numbers, (0, -len(numbers) % shards), constant_values=PADDING)
-        return self._examples.batch(numbers.reshape(shards, -1)[shard], shape)
+        numbers, width = self._epochs.examples(step, shard)
+        return self._examples.batch(numbers, self._shapes[width])

@@ -1,6 +1,6 @@
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -29,7 +29,7 @@ from trainshed.jobs.seq2seq.examples import Buckets, Examples, by_length, source
 from trainshed.jobs.seq2seq.inputs import fitted
 from trainshed.jobs.seq2seq.network import Network
 from trainshed.jobs.seq2seq.options import SearchOptions, Seq2seqOptions, Seq2seqPredictOptions
-from trainshed.jobs.seq2seq.search import beam_search
+from trainshed.jobs.seq2seq.search import beam_search, write_translator
 from trainshed.scoring.bleu import bleu
 from trainshed.scoring.language import language_scores, perplexity, unigram_baselines
 
@@ -110,6 +110,12 @@ class Seq2seq:
 
     def export(self, model: Model, folder: Path) -> None:
         self.corpus.save_tokenizers(folder)
+
+    def conversions(self) -> dict[str, Callable[[Model, Path], None]]:
+        def as_saved_model(model: Model, folder: Path) -> None:
+            write_translator(folder, model, self.net, self.corpus.target.end)
+
+        return {"savedmodel": as_saved_model}
 
     def translate(self, model: Model, texts: Sequence[str], request: SearchOptions) -> list[str]:
         """One line for each text. A blank text gives a blank line."""

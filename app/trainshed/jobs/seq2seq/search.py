@@ -1,10 +1,13 @@
 """Beam search, as one compiled loop. A beam of one is greedy decoding."""
 
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
-from trainshed.contract import Tensor, Tensors
+from trainshed.contract import Model, Tensor, Tensors
+from trainshed.formats.saved_model import for_each_row, padded, write_saved_model
 from trainshed.jobs.seq2seq.network import Network
 
 _IMPOSSIBLE = -1e30
@@ -47,3 +50,25 @@ def beam_search(net: Network, params: Tensors, batch: Tensors, end: int) -> Tens
         lambda time, done, *_: (time < longest) & ~tf.reduce_all(done), grow, start
     )
     return outputs[::beam]
+
+
+def write_translator(folder: Path, model: Model, net: Network, end: int) -> None:
+    """A SavedModel of the search, with the run's own beam."""
+    o = net.options
+
+    def search(params: Tensors, source: Tensor, lengths: Tensor) -> Tensor:
+        source = tf.reverse_sequence(source, lengths, 1) if o.reverse_source else source
+        batch = {"source": source, "source_lengths": lengths, "length_penalty": o.length_penalty}
+        outputs = tf.fill([1, max(1, o.beam), o.max_target], end)
+        return beam_search(net, params, batch | {"outputs": outputs}, end)
+
+    def serve(params: Tensors, tokens: Tensor, lengths: Tensor) -> Tensors:
+        rows = padded(tokens, o.max_source), lengths
+        outputs = for_each_row(partial(search, params), *rows, kind=tf.int32)
+        return {
+            "tokens": outputs,
+            "lengths": tf.math.count_nonzero(outputs != end, 1, dtype=tf.int32),
+        }
+
+    tokens, lengths = (tf.TensorSpec(shape, tf.int32) for shape in ([None, None], [None]))
+    write_saved_model(folder, model, net.parameters(), serve, tokens=tokens, lengths=lengths)

@@ -1,0 +1,110 @@
+"""`trainshed.train` and `trainshed.load`, for scripts and notebooks."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from trainshed.api import catalog, inspecting, neighbors, settings, training
+from trainshed.api.using import TrainedRun
+from trainshed.contract import Array, SampleOptions
+from trainshed.engine.hooks import Hooks
+from trainshed.errors import UsageError
+from trainshed.runs.folder import RunFolder
+from trainshed.runs.metrics import read_metrics
+
+
+class Run:
+    """A run folder. Keywords are the flags of the command of the same name."""
+
+    def __init__(self, path: str | Path, job: str | Path | None = None, **place: Any):
+        self.path, self._folder = Path(path), RunFolder.open(path)
+        self._job, self._place = job, _plain(place)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.path}: {self._folder.manifest.job}, {self.status()['status']}>"
+
+    def status(self) -> dict[str, Any]:
+        return inspecting.status(self._folder)
+
+    @property
+    def fingerprint(self) -> str | None:
+        return self._folder.result().fingerprint
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return self._folder.result().metrics
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        return read_metrics(self._folder.metrics_file)
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """The node that each row of `vectors` belongs to."""
+        return neighbors.exported_vectors(self._folder)[0]
+
+    @cached_property
+    def vectors(self) -> Array:
+        """float32 [nodes, dim], mapped from its file and read-only."""
+        return neighbors.exported_vectors(self._folder)[1]
+
+    def neighbors(
+        self, node: str, top: int = 10, relation: str | None = None
+    ) -> list[tuple[str, float]]:
+        return neighbors.neighbors(self._folder, str(node), top, relation)
+
+    @cached_property
+    def _trained(self) -> TrainedRun:
+        return TrainedRun(self._folder, self._place, self._job)
+
+    def parameter(self, name: str) -> Array:
+        if name not in (known := self._trained.job.parameters()):
+            raise UsageError(f"The run has no parameter {name}; it has: {', '.join(known)}.")
+        return self._trained.model.read(name)
+
+    def sample(self, prompt: str = "", **options: Any) -> str:
+        return self._trained.sample(SampleOptions.parse({"prompt": prompt, **options}))
+
+    def predict(self, data: str | Path, **options: Any) -> list[str]:
+        """The lines that the command prints for the file `data`."""
+        request = self._trained.spec.predict_options.parse(_plain({"data": data, **options}))
+        return list(self._trained.predict(request))
+
+    def chat(self, text: str, **options: Any) -> str:
+        return self._trained.reply(text, self._trained.spec.chat_options.parse(options))
+
+    def evaluate(self, **inputs: Any) -> dict[str, float]:
+        return TrainedRun(self._folder, self._place | _plain(inputs), self._job).evaluate()
+
+    def export(self, out: str | Path | None = None, format: str | None = None) -> Path:
+        return self._trained.export(Path(out) if out else None, format)
+
+
+def train(job: str | Path, *, out: str | Path, **options: Any) -> Run:
+    """Starts, resumes or just opens the run in `out`, as `trainshed train` does."""
+    spec = catalog.find(job)
+    flags = {
+        key if key in ("config", "preset") else spec.options.name_of(key): value
+        for key, value in _plain(options).items()
+    }
+    given = {name: v for name, v in settings.gather(spec, flags).items() if name != "out"}
+    with threadpool_limits(1, "blas"):  # as in the command: their number could change a sum
+        training.train(spec, Path(out), given, Hooks())
+    return Run(out, job, **{k: given[k] for k in ("device", "devices", "cache_dir") if k in given})
+
+
+def load(run: str | Path, job: str | Path | None = None, **place: Any) -> Run:
+    """`job` is the file of a job of one's own. `place` may hold `device` and its like."""
+    return Run(run, job, **place)
+
+
+def _plain(options: Mapping[str, Any]) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(map(plain, value))
+        return str(value) if isinstance(value, Path) else value
+
+    return {name: plain(value) for name, value in options.items() if value is not None}

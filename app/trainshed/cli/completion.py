@@ -1,0 +1,45 @@
+"""Shell completion for the commands whose flags depend on the job."""
+
+from contextlib import suppress
+from typing import Any
+
+from typer._click.shell_completion import CompletionItem
+from typer.core import TyperCommand
+
+from trainshed import jobs
+from trainshed.api import catalog
+from trainshed.contract import Declared, SampleOptions
+from trainshed.contract.options import flag
+from trainshed.engine.cluster.options import ServeOptions
+from trainshed.errors import TrainshedError
+from trainshed.runs.folder import RunFolder
+
+_TAKE_A_JOB = ("train", "sweep", "check")
+
+
+class OpenEnded(TyperCommand):
+    def shell_complete(self, ctx: Any, incomplete: str) -> list[CompletionItem]:
+        """With nothing to offer, the shell completes paths. A user's job is never run here."""
+        words = []
+        if incomplete.startswith("-"):
+            with suppress(TrainshedError, IndexError):
+                words = self._flags(ctx.args)
+        elif self.name in _TAKE_A_JOB and not ctx.args:
+            words = catalog.names()
+        found = [CompletionItem(word) for word in words if word.startswith(incomplete)]
+        return [*super().shell_complete(ctx, incomplete), *found]
+
+    def _flags(self, arguments: list[str]) -> list[str]:
+        if self.name == "serve":
+            return list(map(flag, ServeOptions.model_fields))
+        takes_job = self.name in _TAKE_A_JOB
+        spec = jobs.find_job(
+            arguments[0] if takes_job else RunFolder.open(arguments[0]).manifest.job
+        )
+        models: dict[str | None, type[Declared]] = {
+            "sample": SampleOptions,
+            "predict": spec.predict_options,
+            "chat": spec.chat_options,
+        }
+        own = ("out", "config", "preset") if takes_job else ()
+        return list(map(flag, [*models.get(self.name, spec.options).model_fields, *own]))

@@ -1,0 +1,55 @@
+"""`sweep`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trainshed.api import catalog, settings
+from trainshed.cli.display import say, table
+from trainshed.cli.flags import job_flags, subject
+from trainshed.cli.inspecting import AsJson
+from trainshed.cli.training import CommandHooks
+from trainshed.errors import TrainshedError, UsageError
+
+
+def sweep(
+    context: typer.Context,
+    grid: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="lr=0.1,0.01; repeat it for more options. Semicolons part values that hold commas."
+        ),
+    ] = None,
+    seeds: Annotated[int, typer.Option(min=1, help="Runs of each setting.")] = 1,
+    parallel: Annotated[int, typer.Option(min=0, help="Runs at once; 0 fills the CPUs.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Train a grid of options and seeds: sweep JOB --out DIR --grid lr=0.1,0.01 [FLAGS].
+
+    The other flags are `train`'s. The same command again resumes it.
+    """
+    from trainshed.api import sweeping  # joblib is slow to import
+
+    name, arguments = subject(context, "JOB")
+    spec = catalog.find(name)
+    given = settings.gather(spec, job_flags(spec, arguments, "sweep", {"out": "Holds the runs."}))
+    if "out" not in given:
+        raise UsageError("--out is required. It names the folder for the runs.")
+    out, axes = Path(given.pop("out")), sweeping.parse_grid(spec, grid or [])
+    found = sweeping.sweep(spec, out, given, axes, seeds, parallel, CommandHooks())
+    if as_json:
+        say(json.dumps(list(map(asdict, found)), indent=2, default=str))
+    else:
+        metrics = list(dict.fromkeys(metric for setting in found for metric in setting.scores))
+        rows: list[list[object]] = [[*axes[0], "runs", *metrics]]
+        for s in found:
+            scores = (
+                "{:.4f} ± {:.4f}".format(*s.scores[m]) if m in s.scores else "" for m in metrics
+            )
+            rows.append([*s.options.values(), len(s.runs) - len(s.failures), *scores])
+        say(table(rows))
+    if failures := [failure for setting in found for failure in setting.failures]:
+        raise TrainshedError(f"{len(failures)} runs failed. {failures[0]}")

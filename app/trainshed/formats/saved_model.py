@@ -1,0 +1,70 @@
+"""TensorFlow's SavedModel: a function and its weights, which load without Trainshed."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from trainshed.contract import Array, Model, Tensor, Tensors
+
+FOLDER = "savedmodel"
+
+
+def write_saved_model(
+    folder: Path, model: Model, names: Iterable[str], serve: Callable[..., Tensors], **specs: Any
+) -> None:
+    """`serve` takes the parameters of these `names`, then a tensor for each of `specs`."""
+    module = tf.Module()
+    module.weights = {name: tf.Variable(model.read(name), trainable=False) for name in names}
+
+    def served(**inputs: Tensor) -> Tensors:
+        return serve({name: held.value() for name, held in module.weights.items()}, **inputs)
+
+    _save(folder, module, served, specs)
+
+
+def write_language_model(
+    folder: Path, model: Model, names: Iterable[str], logits: Callable[..., Tensor], context: int
+) -> None:
+    """`logits` maps the parameters and [1, context] tokens to [1, context, vocabulary]."""
+
+    def serve(params: Tensors, tokens: Tensor) -> Tensors:
+        found = for_each_row(lambda row: logits(params, row), padded(tokens, context))
+        return {"logits": found[:, : tf.shape(tokens)[1]]}
+
+    write_saved_model(folder, model, names, serve, tokens=tf.TensorSpec([None, None], tf.int32))
+
+
+def write_node_classes(folder: Path, ids: list[str], classes: list[str], chances: Array) -> None:
+    """A node's classes depend on the graph around it, so they are served from a table."""
+    module = tf.Module()
+    rows = tf.lookup.KeyValueTensorInitializer(ids, tf.range(len(ids), dtype=tf.int64))
+    module.rows = tf.lookup.StaticHashTable(rows, len(ids))
+    module.chances = tf.Variable(tf.pad(tf.cast(chances, tf.float32), [[0, 1], [0, 0]]))
+
+    def served(ids: Tensor) -> Tensors:
+        found = tf.gather(module.chances, module.rows.lookup(ids))
+        return {"probabilities": found, "classes": tf.broadcast_to(classes, tf.shape(found))}
+
+    _save(folder, module, served, {"ids": tf.TensorSpec([None], tf.string)})
+
+
+def padded(tokens: Tensor, width: int) -> Tensor:
+    """Our networks have fixed shapes. More than `width` tokens are an error."""
+    spare = [[0, 0]] * (len(tokens.shape) - 1) + [[0, width - tf.shape(tokens)[-1]]]
+    return tf.ensure_shape(tf.pad(tokens, spare), [*tokens.shape[:-1], width])
+
+
+def for_each_row(function: Callable[..., Tensor], *tensors: Tensor, kind: Any = tf.float32) -> Any:
+    """Calls `function` on batches of one, so that a request may have any number of rows."""
+    return tf.map_fn(
+        lambda rows: function(*(row[None] for row in rows))[0], tensors, fn_output_signature=kind
+    )
+
+
+def _save(folder: Path, module: Any, served: Callable[..., Tensors], specs: dict[str, Any]) -> None:
+    named = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in specs.items()}
+    module.serve = tf.function(served, autograph=False).get_concrete_function(**named)
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(module, str(folder / FOLDER), module.serve, options)

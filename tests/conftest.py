@@ -21,10 +21,12 @@ settings.load_profile("quick")  # --hypothesis-profile=long takes its place
 
 @pytest.fixture(scope="session", autouse=True)
 def _clean_environment(tmp_path_factory):
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("TRAINSHED_", "TF_CONFIG"))]:
             patch.delenv(name)
-        patch.setenv("TRAINSHED_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TRAINSHED_CACHE_DIR", str(shared / "cache"))
         yield
 
 

@@ -9,7 +9,7 @@ from support.trials import on_clusters
 from trainshed.contract.options import overlay
 
 
-@pytest.mark.parametrize(("spec", "trial"), on_clusters(variants=False))
+@pytest.mark.parametrize(("spec", "trial"), on_clusters())
 def test_killed_and_frozen_tasks_leave_the_result_alone(spec, trial, tasks, tmp_path):
     fixed = {"data": "example", "shards": 4, "threads": 2, "steps": 120}
     options = overlay(trial.options, fixed, {"log_every": 1, "checkpoint_every": 4})

@@ -1,5 +1,6 @@
 """Who is who, and what the chief refuses."""
 
+import itertools
 import json
 import signal
 import socket
@@ -55,7 +56,7 @@ def test_the_chief_names_a_worker_that_would_change_the_result(tasks, graph, tmp
     assert "Start it with --threads 2" in message
     odd.ends_with(0)
 
-    tasks.serve("worker1", env={"XLA_FLAGS": "--xla_cpu_enable_fast_math=true"})
+    tasks.serve("worker1", env={"XLA_FLAGS": "--xla_cpu_max_isa=SSE4_2"})
     assert "/job:worker/replica:0/task:1/device:CPU:0 computes other bytes" in refusal(threads=2)
     assert (ps.process.poll(), first.process.poll()) == (None, None)
 
@@ -121,3 +122,21 @@ def test_parameters_are_spread_by_size_and_big_tables_split():
     parts = Placement((("w",),), ("p", "q"), "", remote=True).spread(params)
     assert parts["table"] == [Part("p", 0, 5000), Part("q", 5000, 5001)]
     assert [parts[name][0].device for name in "abc"] == ["p", "q", "q"]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "order", list(itertools.permutations(["chief", "ps0", "worker0"])), ids="-".join
+)
+def test_tasks_may_start_in_any_order(order, tasks, graph, tmp_path, unbroken):
+    place = tasks.flags | {"workers": tasks.address["worker0"], "threads": 2}
+    started = []
+    for name in order:
+        if name == "chief":
+            started.append(tasks.start("train", "deepwalk", out=tmp_path / "run", **graph, **place))
+        else:
+            started.append(tasks.serve(name))
+        started[-1].expect("Serving as|Waiting for|parameters;")
+    for task in started:
+        task.ends_with(0)
+    assert result(tmp_path / "run") == result(unbroken)

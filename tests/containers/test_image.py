@@ -1,9 +1,10 @@
 import json
+import shutil
 
 import pytest
 
 import trainshed
-from support.commands import contents, logged, manifest, result, wait_until
+from support.commands import ROOT, contents, logged, manifest, result, wait_until
 from support.containers import docker_run, shell
 from support.small import small_graph, small_text
 
@@ -63,6 +64,28 @@ def test_stop_kill_and_resume(job, write, image, volumes):
     assert {path.stat().st_uid for path in run.rglob("*")} == {4321}
 
 
+def test_the_examples_dockerfile_adds_a_job(image, volumes):
+    context = shutil.copytree(ROOT / "examples", volumes / "data/examples")
+    recipe = (context / "Dockerfile").read_text()
+    (context / "Dockerfile").write_text(
+        recipe.replace(f"trainshed:{trainshed.__version__}-cpu", image)
+    )
+    shell("docker", "build", "--network=none", "--tag", own := f"{image}-own", context)
+    docker_run(
+        own,
+        volumes,
+        "train",
+        "/job.py",
+        docker=["--rm", "--cpus=1"],
+        data="example",
+        out="/runs/own",
+        epochs=3,
+    )
+    assert manifest(volumes / "runs/own")["identity"]["threads"] == 1
+    assert result(volumes / "runs/own")["metrics"]["val_accuracy"] > 0.8
+    assert "val_accuracy" in docker_run(own, volumes, "eval", "/runs/own").stdout
+
+
 def test_a_quota_and_an_unwritable_volume_are_noticed(image, volumes):
     (volumes / "runs").chmod(0o555)
     refusal = docker_run(image, volumes, "train", "deepwalk", data="example", out="/runs/a", code=2)
@@ -70,3 +93,9 @@ def test_a_quota_and_an_unwritable_volume_are_noticed(image, volumes):
     report = docker_run(image, volumes, "doctor", docker=["--rm", "--cpus=1"], code=1).stdout
     assert "CPU allowance  1\n" in report
     assert "NOT writable by user 4321" in report
+
+
+def test_a_model_too_large_for_the_container_is_refused_and_not_killed(image, volumes):
+    large = {"data": "example", "dim": 200_000, "out": "/runs/a", "code": 2}
+    told = docker_run(image, volumes, "train", "deepwalk", docker=["--rm", "--memory=1g"], **large)
+    assert "needs at least 2.9 GB, and this process may use 1.1" in told.stderr

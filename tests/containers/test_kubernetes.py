@@ -8,7 +8,7 @@ import shutil
 import pytest
 import yaml
 
-from support.commands import ROOT, logged, manifest, result, wait_until
+from support.commands import ROOT, at_step, logged, manifest, result, trainshed, wait_until
 from support.containers import CLUSTER_RUN, shell
 
 pytestmark = [pytest.mark.kubernetes, pytest.mark.xdist_group("containers")]
@@ -129,11 +129,17 @@ def test_runs_on_one_cluster(apply, volumes, docker_result, tmp_path):
 
     # A second run, with other options, finds the same servers waiting. Its results come out.
     servers = [get("pod", name)["metadata"]["uid"] for name in ("ps-0", "worker-0")]
-    apply("ps-worker", "second", job="deepwalk", data="/data/good.txt", dim=4, steps=5)
+    # It began on a laptop, whose paths mean nothing here.
+    laptop = {"data": tmp_path / "good.txt", "out": tmp_path / "laptop", "log_every": 1}
+    options = {"dim": 4, "steps": 8, "threads": 2}
+    trainshed("train", "deepwalk", **laptop, **options, trip=at_step("SIGINT", 3), code=130)
+    kubectl("cp", tmp_path / "laptop", f"{files}:/runs/second")
+    apply("ps-worker", "second", job="deepwalk", data="/data/good.txt")
     assert ending("train-second")["type"] == "Complete", kubectl("logs", "job/train-second")
     assert [get("pod", name)["metadata"]["uid"] for name in ("ps-0", "worker-0")] == servers
     kubectl("cp", f"{files}:/runs/second", tmp_path / "second")
     assert (tmp_path / "second/export/vectors.txt").read_text().startswith("3 4\n")
+    assert [restart["from_step"] for restart in manifest(tmp_path / "second")["restarts"]] == [3]
 
     # Bad input is not retried.
     apply("cpu", "third", job="deepwalk", data="/data/bad.txt")

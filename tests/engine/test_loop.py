@@ -60,6 +60,12 @@ def test_tensorboard_has_one_point_a_step_a_graph_and_a_profile(graph, tmp_path,
     assert {f"train/{name}" for name in names} <= set(reader.Tags()["scalars"])
     assert any("BatchMatMul" in str(function) for function in reader.Graph().library.function)
     assert list(summaries.rglob("*.xplane.pb"))
+    options, sample = (
+        reader.Tensors(tag)[0].tensor_proto.string_val[0] for tag in ("options", "sample")
+    )
+    assert b"\n    walk_length = 8\n" in options
+    assert sample.startswith(b"    nearest to n")
+    assert contents(summaries).items() >= contents(run / "export/projector").items()
     assert contents(run / "export") == contents(unbroken / "export")
 
 

@@ -14,8 +14,8 @@ from support import gpt_reference as reference
 from support.commands import result, trainshed
 from support.jobs import build_job
 from trainshed.api.using import TrainedRun
+from trainshed.data.buckets import bucket_widths
 from trainshed.jobs.gpt_finetune import predictions
-from trainshed.jobs.gpt_finetune.sequences import bucket_widths
 from trainshed.runs.folder import RunFolder
 from trainshed.scoring.classes import class_scores
 

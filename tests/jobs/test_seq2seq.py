@@ -1,17 +1,13 @@
-import itertools
 import json
 from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from support.commands import logged, result, trainshed
 from support.jobs import build_job
 from trainshed.errors import UsageError
 from trainshed.jobs.seq2seq.corpus import hold_out
-from trainshed.jobs.seq2seq.examples import bucket_limits
 from trainshed.jobs.seq2seq.rates import decayed_rate, table_rate
 from trainshed.jobs.seq2seq.vocabulary import Vocabulary, make_tokenizer
 
@@ -101,17 +97,6 @@ def test_an_epoch_has_each_pair_whole_and_once_however_it_is_sharded(tmp_path):
     assert list(epoch(three, 0)) == first != second
     batches = (one.batch(step, 0) for step in range(40))
     assert len({(b["source"].shape, b["target"].shape) for b in batches}) == 3
-
-
-@given(st.lists(st.integers(1, 12), min_size=1, max_size=30), st.integers(1, 4))
-def test_buckets_pad_as_little_as_can_be(lengths, count):
-    def places(limits):
-        return sum(min(limit for limit in limits if limit >= n) for n in lengths)
-
-    others = itertools.combinations_with_replacement(range(1, 13), count - 1)
-    limits = bucket_limits(np.array(lengths), count)
-    assert len(limits) <= count
-    assert places(limits) == min(places([*some, max(lengths)]) for some in others)
 
 
 def test_the_rate_rules_are_chatlearners():

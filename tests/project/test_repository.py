@@ -19,6 +19,11 @@ def test_the_options_page_is_current():
 
 def test_every_image_tag_is_the_packages_version():
     paths = [*PAGES, *ROOT.glob("Dockerfile.*"), ROOT / "compose.yaml", *ROOT.glob("k8s/**/*.yaml")]
+    paths += [
+        ROOT / "examples/Dockerfile",
+        *ROOT.glob(".github/workflows/*"),
+        ROOT / "benchmarks/device.py",
+    ]
     pattern = r"(\d+\.\d+\.\d+)-[cg]pu|VERSION=(\d\S*)"
     found = {"".join(match) for path in paths for match in re.findall(pattern, path.read_text())}
     assert found == {trainshed.__version__}

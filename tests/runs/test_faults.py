@@ -1,16 +1,19 @@
 """Real processes under signals, a full disk and a damaged cache."""
 
+import itertools
 import os
+import re
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from support.commands import COMMAND, at_step, flags, manifest, result, trainshed
+from support.commands import COMMAND, ROOT, at_step, flags, manifest, result, trainshed
 from trainshed.runs.checkpoints import Checkpoints
 
-OPERATIONS_IN_A_SAVE = 12
+CHANGES_IN_A_SAVE = 14
 
 
 @pytest.fixture
@@ -18,18 +21,23 @@ def options(graph, tmp_path):
     return graph | {"out": tmp_path / "run", "threads": 2}
 
 
-@pytest.mark.parametrize(
-    "moments",
-    [
-        pytest.param([3, 6, 8], id="some"),
-        pytest.param(range(1, OPERATIONS_IN_A_SAVE + 1), id="all", marks=pytest.mark.thorough),
-    ],
-)
-def test_a_kill_at_any_point_of_a_save(moments, options, unbroken):
-    options |= {"checkpoint_every": 2, "keep": 2}
+def test_the_campaign_in_short():
+    short = ["--jobs", "line", "--kills", "7", "--parts", "kills", "damage"]
+    done = subprocess.run(
+        [sys.executable, ROOT / "scripts/faults.py", *short], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert sum(map(int, re.findall(r"^\| SIGKILL .* (\d+) \|", done.stdout, re.M))) == 7
+    assert "| A bit-flipped checkpoint | 1 |" in done.stdout
+
+
+@pytest.mark.thorough
+def test_a_kill_before_and_after_each_change_of_a_save(options, unbroken):
+    moments = itertools.product(("before", "after"), range(1, CHANGES_IN_A_SAVE + 1))
+    options |= {"checkpoint_every": 1, "keep": 2}
     trainshed("train", "deepwalk", **options, trip=at_step("SIGINT", 6), code=130)
     for moment in moments:
-        trainshed("train", "deepwalk", **options, trip=("SIGKILL", "disk", moment), code=-9)
+        trainshed("train", "deepwalk", **options, trip=("SIGKILL", *moment), code=-9)
         checkpoints = Checkpoints(options["out"] / "checkpoints")
         assert len([checkpoints.open(step) for step in checkpoints.steps()]) >= 2
     trainshed("train", "deepwalk", **options)
@@ -40,7 +48,7 @@ def test_a_kill_at_any_point_of_a_save(moments, options, unbroken):
 def test_sigterm_at_start_up_and_a_damaged_cache(options, unbroken, tmp_path):
     options["cache_dir"] = tmp_path / "cache"
     trainshed("train", "deepwalk", **options, trip=("SIGTERM", "log", "^Read "), code=143)
-    trainshed("train", "deepwalk", **options, trip=("SIGTERM", "disk", 2), code=143)
+    trainshed("train", "deepwalk", **options, trip=("SIGTERM", "before", 2), code=143)
     assert result(options["out"])["status"] == "interrupted"
     entries = [path for kind in ("*.pb", "*.nb?") for path in options["cache_dir"].rglob(kind)]
     assert {path.suffix for path in entries} == {".pb", ".nbi", ".nbc"}

@@ -8,26 +8,15 @@ import sys
 import time
 from pathlib import Path
 
+from trainshed.contract.options import as_flags as flags
+
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "trainshed"]
 
 
-def flags(options):
-    words = []
-    for name, value in options.items():
-        flag = name.strip("_").replace("_", "-")
-        if isinstance(value, bool):
-            words.append(f"--{flag}" if value else f"--no-{flag}")
-        else:
-            words += [
-                f"--{flag}={item}" for item in (value if isinstance(value, list) else [value])
-            ]
-    return words
-
-
 def trainshed(*arguments, code=0, trip=None, env=None, stdin=None, **options):
-    """`trip` is (signal name, "log" or "disk", moment); see tripwire.py."""
-    tripwire = [sys.executable, Path(__file__).with_name("tripwire.py"), *(trip or ())]
+    """`trip` is a signal and the moment for it, as the tripwire takes them."""
+    tripwire = [sys.executable, "-m", "trainshed.cli.tripwire", *(trip or ())]
     command = [*(tripwire if trip else COMMAND), *arguments, *flags(options)]
     done = subprocess.run(
         list(map(str, command)),

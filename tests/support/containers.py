@@ -6,8 +6,14 @@ import subprocess
 from support.commands import flags
 
 CLUSTER_RUN = {
-    "data": "example", "shards": 4, "threads": 2, "walk_length": 20, "lr": 0.1,
-    "steps": 700, "log_every": 20, "checkpoint_every": 40,
+    "data": "example",
+    "shards": 4,
+    "threads": 2,
+    "walk_length": 20,
+    "lr": 0.1,
+    "steps": 700,
+    "log_every": 20,
+    "checkpoint_every": 40,
 }
 
 

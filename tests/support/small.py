@@ -1,6 +1,7 @@
 """A run so small that tests of the engine can afford many, and a way to train it in-process."""
 
 from trainshed.api import training
+from trainshed.api.catalog import job_of
 from trainshed.contract.options import overlay
 from trainshed.engine.hooks import Hooks
 from trainshed.jobs import find_job
@@ -13,7 +14,7 @@ def small_graph(folder):
     """Options for deepwalk on a ring of 20 nodes: 10 steps an epoch, and 60 in all."""
     edges = folder / "edges.txt"
     edges.write_text("".join(f"n{n} n{(n + hop) % 20}\n" for n in range(20) for hop in (1, 2)))
-    shape = {"dim": 8, "walks": 2, "walk_length": 8, "window": 2, "batch_size": 4}
+    shape = {"dim": 8, "walks": 2, "walk_length": 8, "window": 2, "batch_size": 4, "lr": 0.025}
     return {"data": str(edges), "steps": 60, "log_every": 1, "checkpoint_every": 10, **shape}
 
 
@@ -51,4 +52,5 @@ def train(out, options, hooks=None, job="deepwalk", **more):
 
 
 def resume(out, hooks=None, from_step=None, **given):
-    return training.resume(RunFolder.open(out), HERE | given, hooks or Hooks(), from_step).result
+    run = RunFolder.open(out)
+    return training.resume(job_of(run), run, HERE | given, hooks or Hooks(), from_step).result

@@ -19,7 +19,7 @@ def trials(is_quick):
     ]
 
 
-def on_clusters(variants):
+def on_clusters():
     """One job of dense weights and one of tables are quick; the others are thorough."""
     found = trials(lambda spec, position: position == 0 and spec.name in ("gpt-lm", "deepwalk"))
-    return [p for p in found if variants or p.values[1] is p.values[0].trials[0]]
+    return [p for p in found if p.values[1] is p.values[0].trials[0]]

@@ -1,0 +1,65 @@
+"""Writes a tiny, half-finished run of each job that has none yet in tests/fixtures/format-N.
+
+A fixture is never rewritten: it stands for the folders that users already have.
+"""
+
+import shutil
+import tempfile
+from contextlib import chdir, suppress
+from pathlib import Path
+
+from trainshed.api import training
+from trainshed.engine.hooks import Hooks
+from trainshed.errors import Interrupted
+from trainshed.jobs import find_job
+from trainshed.runs.records import FORMAT
+
+FIXTURES = Path(__file__).resolve().parents[1] / f"tests/fixtures/format-{FORMAT}"
+WORDS = ["red", "green", "blue", "black", "white", "grey"]
+INPUTS = {
+    "text.txt": "the cat sat on the mat.\n" * 12,
+    "table.tsv": "text\tlabel\n"
+    + "".join(f"a {a} and {b} hat\t{int(a < b)}\n" for a in WORDS for b in WORDS),
+    "pairs.tsv": "".join(f"{a} {b}\t{b} {a}\n" for a in WORDS for b in WORDS),
+    "near.txt": "".join(f"{n} {(n + hop) % 20}\n" for n in range(20) for hop in (1, 2)),
+    "far.txt": "".join(f"{n} {(n + hop) % 20}\n" for n in range(20) for hop in (5, 7)),
+    "labels.txt": "".join(f"{n} {n // 10}\n" for n in range(20)),
+}
+TEXT = {"data": "text.txt", "layers": 1, "width": 4, "context": 8}
+GRAPH = {"data": "near.txt", "dim": 2}
+JOBS = {
+    "gpt-lm": TEXT | {"heads": 1},
+    "gpt-finetune": TEXT | {"data": "table.tsv", "heads": 1, "tokenizer": "word", "buckets": 1},
+    "char-rnn": TEXT,
+    "seq2seq": {"data": "pairs.tsv", "width": 4, "tokenizer": "word", "max_target": 4},
+    "deepwalk": GRAPH | {"walks": 2, "walk_length": 4},
+    "line": GRAPH,
+    "hetero-walk": GRAPH | {"data": "a:b=near.txt"},
+    "sdne": GRAPH | {"hidden": "4"},
+    "gcn": GRAPH | {"labels": "labels.txt", "hidden": "4"},
+    "graphsage": GRAPH | {"labels": "labels.txt", "fanouts": "2", "id_dim": 2},
+    "decgcn": GRAPH | {"data": ["sim=near.txt", "cor=far.txt"], "fanouts": "2", "id_dim": 2},
+}
+
+
+def make(name: str, scratch: Path) -> None:
+    hooks, run = Hooks(), scratch / name
+    hooks.pause_at = 4
+    options = JOBS[name] | {"steps": 8, "batch_size": 4, "log_every": 2, "threads": 2}
+    with suppress(Interrupted):
+        training.train(find_job(name), run, options, hooks)
+    shutil.rmtree(run / "summaries")  # each start writes them afresh
+    for record in (run / "run.toml", run / "manifest.json"):
+        record.write_text(record.read_text().replace(str(FIXTURES / "data"), "/data"))
+    shutil.copytree(run, FIXTURES / name)
+
+
+if __name__ == "__main__":
+    (FIXTURES / "data").mkdir(parents=True, exist_ok=True)
+    with chdir(FIXTURES / "data"), tempfile.TemporaryDirectory() as scratch:
+        for file, text in INPUTS.items():
+            if not Path(file).exists():
+                Path(file).write_text(text)
+        for job in JOBS:
+            if not (FIXTURES / job).exists():
+                make(job, Path(scratch))

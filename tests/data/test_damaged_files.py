@@ -1,0 +1,156 @@
+"""Whatever is done to a file, its parser gives a result or an InputError."""
+
+import gzip
+import io
+import json
+import zipfile
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trainshed import host
+from trainshed.api.settings import from_config
+from trainshed.contract import Param
+from trainshed.data import limits
+from trainshed.data.categories import read_categories
+from trainshed.data.euler_meta import read_meta
+from trainshed.data.features import read_features
+from trainshed.data.graph_files import read_graph
+from trainshed.data.labels import read_labels
+from trainshed.data.node_lists import read_node_list
+from trainshed.data.pairs import read_pairs
+from trainshed.data.splits import read_split
+from trainshed.data.tables import read_table
+from trainshed.data.text_files import read_settings, read_text
+from trainshed.data.text_stream import TextStream
+from trainshed.data.tokenizer import Tokenizer
+from trainshed.data.typed_graph import read_typed_graph
+from trainshed.data.walk_corpus import WalkCorpus
+from trainshed.errors import InputError, UsageError
+from trainshed.jobs import find_job
+from trainshed.runs.control import parse_lr_file
+
+IDS = ["0", "1", "2"]
+META = {"node_type_num": 1, "edge_type_num": 1, "node_float_feature_num": 1}
+PARSERS = {
+    "labels": (lambda path: read_labels(path, IDS), "id,label\n0,a\n1,b\n2,a\n"),
+    "flags": (lambda path: read_labels(path, IDS), "0 1 0 0\n1 0 1 0\n2 0 1 1\n"),
+    "features": (lambda path: read_features(path, IDS), "id;x;y\n0;1,5;2\n1;0;3\n2;4;5\n"),
+    "content": (lambda path: read_features(path, IDS), "0 1 0 1 a\n1 0 1 1 b\n2 0 0 1 a\n"),
+    "svmlight": (lambda path: read_features(path, IDS), "1 0:1 3:0.5\n2 qid:1 1:2 # c\n0\n"),
+    "split": (lambda path: read_split(path, IDS), "0\ttrain\n1\tval\n2\ttest\n"),
+    "categories": (lambda path: read_categories(path, IDS), "0\ta|b\tx\n1\tb\ty\n2\tc\tx\n"),
+    "nodes": (lambda path: read_node_list(path, IDS), "node\n2\n0\n"),
+    "typed": (lambda path: read_typed_graph([f"a:b={path}"]), "a,b,weight\n1,1,2\n2,1,3\n"),
+    "walks": (lambda path: WalkCorpus([str(path)], 3), "a b c d\nb a\n"),
+    "meta": (read_meta, json.dumps(META)),
+    "csv": (read_table, 'text,label\n"a, ""b""",1\nc,0\n'),
+    "tsv": (read_table, 'a "b\t1\nc\t0\n'),
+    "jsonl": (read_table, '{"text": "a", "label": 1}\n{"text": "b", "label": [0]}\n'),
+    "pairs": (read_pairs, "en\tfr\nHi.\tSalut.\nGo.\tVa.\n"),
+    "dialogue": (read_pairs, "# c\nQ: Hi\nA: Hello\n===\nQ: Who?\nA: Me\n"),
+    "vocabulary": (Tokenizer.load, "<unk>\nthe\ncat\n"),
+    "json-vocabulary": (Tokenizer.load, '{"<unk>": 0, "the": 1}'),
+    "config": (lambda path: from_config(path, find_job("gcn")), 'lr = 0.1\nhidden = "4,2"\n'),
+    "rates": (lambda path: parse_lr_file(path, read_settings(path)), "0.1\n2\n0.5\n30\n"),
+}
+PATCHES = st.binary(max_size=3) | st.text('\n\r\t ,;:|"#-e.09²{}[]QA=', max_size=4).map(str.encode)
+
+
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    return tmp_path_factory.mktemp("damaged") / "file"
+
+
+@pytest.mark.parametrize("name", PARSERS)
+@given(st.data())
+def test_damage_is_read_or_explained(name, file, data):
+    parse, content = PARSERS[name][0], PARSERS[name][1].encode()
+    for _ in range(data.draw(st.integers(1, 3))):
+        start = data.draw(st.integers(0, len(content)))
+        end = data.draw(st.sampled_from([start, start + 1, start + 3, len(content)]))
+        content = content[:start] + data.draw(PATCHES) + content[end:]
+    file.write_bytes(content)
+    try:
+        parse(file)
+    except UsageError as error:
+        assert str(file) in str(error)  # noqa: PT017 - most damage is no error
+
+
+@pytest.mark.parametrize("name", PARSERS)
+def test_how_a_file_was_saved_changes_nothing(name, file):
+    parse, text = PARSERS[name]
+
+    def shown(found):
+        found = found.inner.get_vocab() if isinstance(found, Tokenizer) else found
+        if isinstance(found, dict):
+            return sorted(found.items())
+        if isinstance(found, list):
+            return list(map(shown, found))
+        if hasattr(found, "toarray"):
+            return found.toarray().tolist()
+        return repr(getattr(found, "__dict__", found))
+
+    found = []
+    for content in (
+        text.encode(),
+        text.replace("\n", "\r\n").encode("utf-8-sig"),
+        text.replace("\n", "\r").encode("utf-16"),
+        gzip.compress(text.encode()),
+    ):
+        file.write_bytes(content)
+        found.append(shown(parse(file)))
+    assert found[1:] == found[:1] * 3
+
+
+def test_an_options_file_names_the_line_of_a_bad_value(file):
+    for text, message in {
+        "# mine\nseed = 1\nLR = -1\n": "line 3: --lr cannot be -1",
+        "lr = 1\nbatch-sise = 2\n": "line 2: There is no option batch-sise. Did you mean",
+        "lr = 1\nLR = 2\n": "line 2: lr is set twice",
+        "\nlr = 0,5\n": "at line 2",
+    }.items():
+        file.write_text(text)
+        with pytest.raises(UsageError, match=message):
+            from_config(file, find_job("gcn"))
+
+
+def test_too_long_a_line_is_refused(file, monkeypatch):
+    monkeypatch.setattr(limits, "LONGEST_LINE", 1 << 20)
+    file.write_text("a b\nb c\n" + "x" * (3 << 20))
+    with pytest.raises(InputError, match="line 3: it is longer than 1,048,576"):
+        read_graph([str(file)])
+
+
+def test_what_would_not_fit_in_memory_is_refused(file, monkeypatch):
+    monkeypatch.setattr(host, "memory_allowance", lambda: 8_000_000)
+    text, archive = b"a b\n" * 300_000, io.BytesIO()
+    np.savez_compressed(archive, adj=np.eye(600))
+    assert zipfile.is_zipfile(archive)
+    for content in (archive.getvalue(), text, gzip.compress(text)):
+        file.write_bytes(content)
+        with pytest.raises(InputError, match="over 1 MB, which is too much for this memory"):
+            read_graph([str(file)])
+    assert sum(map(len, TextStream.of([str(file)]))) == len(text)  # a stream is never held
+
+
+def test_a_file_that_unpacks_to_no_end_is_refused(file, monkeypatch):
+    monkeypatch.setattr(limits, "_HARMLESS", 1 << 20)
+    file.write_bytes(gzip.compress(b"\n" * (4 << 20)))
+    with pytest.raises(InputError, match="unpacks to over 200 times its size"):
+        read_text(file)
+
+
+def test_too_large_a_model_is_refused_before_it_is_made(placement):
+    from trainshed.engine.weights import Weights
+
+    class Huge:
+        options = find_job("gcn").resolve({"data": "x"})
+
+        def parameters(self):
+            return {"small": Param((2,), None), "wide": Param((10**6, 10**6), None)}
+
+    with pytest.raises(UsageError, match=r"at least 16,000.0 GB.* wide, \[1000000, 1000000\]"):
+        Weights(Huge(), placement)

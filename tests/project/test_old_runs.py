@@ -1,0 +1,115 @@
+"""Run folders of every released format open, resume and export, SavedModels included."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import trainshed as ts
+from support import small
+from support.commands import ROOT
+from trainshed.api import inspecting
+from trainshed.jobs import NAMES
+from trainshed.runs.folder import RunFolder
+from trainshed.runs.records import FORMAT
+
+FIXTURES = ROOT / "tests/fixtures"
+RUNS = sorted(str(path.parent.relative_to(FIXTURES)) for path in FIXTURES.glob("*/*/run.toml"))
+pytestmark = pytest.mark.xdist_group("old runs")
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, placement):
+    scratch = tmp_path_factory.mktemp("old")
+
+    def finish(name):
+        if not (scratch / name).exists():
+            run, data = (
+                RunFolder(shutil.copytree(FIXTURES / name, scratch / name)),
+                (FIXTURES / name).with_name("data"),
+            )
+            assert inspecting.verify(run) == (1, [])
+            assert inspecting.status(run)["status"] == "interrupted"
+            inputs = json.dumps({option: run.options()[option] for option in run.manifest.inputs})
+            small.resume(run.path, **json.loads(inputs.replace("/data", str(data))))
+        return ts.load(scratch / name)
+
+    return finish
+
+
+def test_every_job_has_a_fixture_of_todays_format():
+    assert {f"format-{FORMAT}/{job}" for job in NAMES} <= set(RUNS)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_it_opens_resumes_and_exports(name, finished, tmp_path):
+    run = finished(name)
+    assert [restart.from_step for restart in RunFolder(run.path).manifest.restarts] == [4]
+    assert run.status()["status"] == "finished"
+    assert [entry["step"] for entry in run.history if entry["kind"] == "train"][:4] == [2, 4, 6, 8]
+    exported = run.export(tmp_path / "out") / "model.safetensors"
+    assert exported.read_bytes() == (run.path / "export/model.safetensors").read_bytes()
+
+
+SERVER = """
+import json, sys
+sys.modules["trainshed"] = None
+import tensorflow as tf
+answers = {}
+for folder, inputs in json.load(sys.stdin).items():
+    loaded = tf.saved_model.load(folder)
+    found = loaded.signatures["serving_default"](**{k: tf.constant(v) for k, v in inputs.items()})
+    answers[folder] = {k: v.numpy().tolist() for k, v in found.items()}
+print(json.dumps(list(answers.values()), default=bytes.decode))
+"""
+
+
+def test_saved_models_answer_alike_in_a_process_without_trainshed(finished, tmp_path):
+    names = ("gpt-lm", "char-rnn", "gpt-finetune", "seq2seq", "gcn", "graphsage")
+    runs = gpt, rnn, classifier, translator, *graphs = [finished(f"format-1/{n}") for n in names]
+    texts, prompt = ["a red and blue hat", "grey"], "the c"
+    (table := tmp_path / "texts.tsv").write_text("\n".join(["text", *texts]))
+    (sources := tmp_path / "sources.txt").write_text("red blue\ngrey\n")
+    (nodes := tmp_path / "nodes.txt").write_text("3\n12\n")
+
+    def rows(sequences):
+        width = max(map(len, sequences))
+        return [[*map(int, ids), *[0] * (width - len(ids))] for ids in sequences]
+
+    words, corpus = classifier._trained.job.tokenizer, translator._trained.job.corpus
+    framed = [[words.size, *words.encode(text), words.size + 2] for text in texts]
+    asked = corpus.source.encode_typed(sources.read_text().splitlines())
+    requests = [
+        *({"tokens": rows([r._trained.job.corpus.tokenizer.encode(prompt)] * 2)} for r in runs[:2]),
+        {"tokens": [[row] for row in rows(framed)], "lengths": [[len(ids)] for ids in framed]},
+        {"tokens": rows(asked), "lengths": list(map(len, asked))},
+        *[{"ids": ["3", "12"]}] * 2,
+    ]
+    folders = [
+        run.export(tmp_path / n, "savedmodel") / "savedmodel"
+        for n, run in zip(names, runs, strict=True)
+    ]
+    request = json.dumps(dict(zip(map(str, folders), requests, strict=True)))
+    served = subprocess.run(
+        [sys.executable, "-c", SERVER], input=request, capture_output=True, text=True
+    )
+    assert served.returncode == 0, served.stderr
+    answers = dict(zip(runs, json.loads(served.stdout), strict=True))
+
+    for run, given in zip((gpt, rnn), requests, strict=False):
+        tokens, logits = np.array(given["tokens"], np.int32), np.array(answers[run]["logits"])
+        losses = np.logaddexp.reduce(logits, -1)[0, :-1] - logits[0, range(4), tokens[0, 1:]]
+        batch = {"tokens": tokens[:1, :-1], "targets": tokens[:1, 1:], "mask": np.ones((1, 4), "f")}
+        [ours] = run._trained.model.run(run._trained.job._score, [batch])
+        assert losses.sum() == pytest.approx(ours["loss"], abs=1e-4)
+    chances = [list(map(float, line.split("\t")[2:])) for line in classifier.predict(table)[1:]]
+    np.testing.assert_allclose(answers[classifier]["probabilities"], chances, atol=1e-5)
+    translated = [corpus.target.decode(np.array(ids)) for ids in answers[translator]["tokens"]]
+    assert translated == translator.predict(sources)
+    for run in graphs:
+        found = zip(answers[run]["classes"], answers[run]["probabilities"], strict=True)
+        served_lines = [f"{names[np.argmax(row)]}\t{max(row):.4f}" for names, row in found]
+        assert served_lines == [line.partition("\t")[2] for line in run.predict(nodes)]

@@ -1,0 +1,81 @@
+"""`verify --replay` and `diff`."""
+
+import shutil
+
+import pytest
+
+from support import small
+from support.commands import contents, trainshed
+from trainshed.api import inspecting
+from trainshed.api.comparing import compare
+from trainshed.api.replaying import replay
+from trainshed.engine.hooks import Hooks
+from trainshed.errors import Interrupted, TrainshedError, UsageError
+from trainshed.jobs import find_job
+from trainshed.runs.folder import RunFolder
+
+
+@pytest.fixture
+def changed(graph, tmp_path, placement):
+    """Stopped at step 25, then resumed with another rate and, once finished, made longer."""
+    run = tmp_path / "changed"
+    with pytest.raises(Interrupted):
+        small.train(run, graph, small.At(stop=25), keep=10)
+    inspecting.change(RunFolder(run), {"lr": 0.01})
+    small.resume(run)
+    small.resume(run, steps=70)
+    return run
+
+
+def replayed(run, scratch, steps=(0, None)):
+    scratch.mkdir()
+    return list(replay(find_job("deepwalk"), RunFolder(run), small.HERE, steps, scratch, Hooks()))
+
+
+def test_a_replay_makes_the_live_changes_and_leaves_the_run_alone(changed):
+    before = contents(changed)
+    told = trainshed("verify", changed, "--replay").stdout
+    assert told.count("are equal.") == 8  # every tenth step, and the stop
+    assert RunFolder(changed).result().fingerprint in told
+    assert contents(changed) == before
+
+
+def test_a_replay_between_two_checkpoints(changed, tmp_path):
+    shown = replayed(changed, tmp_path / "scratch", (20, 40))
+    assert [line.partition(":")[0] for line in shown] == ["Step 25", "Step 30", "Step 40"]
+    with pytest.raises(UsageError, match=r"no checkpoint of step 21\. Choose from 0, 10, 20, 25"):
+        replayed(changed, tmp_path / "other", (21, 40))
+
+
+def test_a_replay_says_where_the_bytes_first_differ(changed, tmp_path):
+    record = changed / "changes.jsonl"
+    record.write_text(record.read_text().replace('"step": 25', '"step": 26'))
+    where = "at step 30, contexts has other bytes. They first part at step 26, where lr is"
+    with pytest.raises(TrainshedError, match=where):
+        replayed(changed, tmp_path / "scratch", (20, None))
+
+
+def test_verify_names_each_damaged_file(unbroken, tmp_path):
+    run = shutil.copytree(unbroken, tmp_path / "run")
+    damaged = ["assets/ids.json", "export/vectors.txt", "checkpoints/step-000050/0000.safetensors"]
+    for name in damaged:
+        (run / name).write_bytes((run / name).read_bytes()[:-1])
+    told = trainshed("verify", run, code=1).stderr
+    assert [name for name in damaged if name not in told] == []
+
+
+def test_diff_names_each_cause_and_the_first_step(changed, unbroken, graph, tmp_path):
+    def told(other):
+        return "\n".join(compare(RunFolder(unbroken), RunFolder(other)))
+
+    assert "live change of lr at step 25: none and 0.01" in told(changed)
+    assert "They part at step 26, where lr is" in told(changed)
+    assert "agree.\nTheir losses agree at the 60 steps" in told(unbroken)
+
+    with open(graph["data"], "a") as edges:  # noqa: PTH123
+        edges.write("n0 n9\n")
+    small.train(other := tmp_path / "other", graph, window=3)
+    RunFolder(other).update_manifest(processor="Z80", versions={"numpy": "0.1"})
+    causes = [line.partition(":")[0] for line in told(other).splitlines()]
+    assert {"option --window", "input --data", "processor", "version of numpy"} < set(causes)
+    assert "Their fingerprints differ." in trainshed("diff", unbroken, other).stdout

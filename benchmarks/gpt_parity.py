@@ -1,6 +1,5 @@
 """Compares a GPT run with `transformers`. A gap is the largest difference of any one number."""
 
-import functools
 import json
 import subprocess
 import sys
@@ -18,13 +17,8 @@ WIDTH = 128
 _COMPARED = 4  # windows; each has 26 MB of GPT-2's logits
 
 
-@functools.cache
-def _python() -> Path:
-    return peer_python("torch", "transformers")
-
-
 def peer(*arguments: object) -> None:
-    command = [_python(), HERE / "transformers_peer.py", *map(str, arguments)]
+    command = [peer_python(), HERE / "peers/gpt_outputs.py", *map(str, arguments)]
     subprocess.run(command, check=True, stdout=sys.stderr)
 
 

@@ -11,10 +11,10 @@ import statistics
 import sys
 from pathlib import Path
 
-from harness import HERE, Case, train
+from harness import HERE, Case, print_row, print_table, result, train
 
 
-def measure(case: Case, data: Path, runs: Path) -> str:
+def measure(case: Case, data: Path, runs: Path) -> list[str]:
     folder = runs / re.sub(r"\W+", "-", f"{case.job} {case.label}").strip("-")
     scratch = folder / "inputs"
     if case.prepare:
@@ -24,9 +24,9 @@ def measure(case: Case, data: Path, runs: Path) -> str:
     scores, baselines = [], {}
     for seed in range(case.seeds):
         run = folder / f"seed-{seed}"
-        result = train(case.job, run, *arguments, f"--seed={seed}", "--threads=1")
-        scores.append(result["metrics"] | dict(case.more(run, data) if case.more else {}))
-        baselines = baselines or result["baselines"]
+        train(case.job, run, *arguments, f"--seed={seed}", "--threads=1")
+        scores.append(result(run)["metrics"] | dict(case.more(run, data) if case.more else {}))
+        baselines = baselines or result(run)["baselines"]
 
     def figure(name: str) -> str:
         values = [score[name] for score in scores]
@@ -37,17 +37,16 @@ def measure(case: Case, data: Path, runs: Path) -> str:
         return f"`{name}` {mean:{'.1e' if 0 < abs(mean) < 0.001 else '.3f'}}{spread}{beside}"
 
     figures = "<br>".join(map(figure, case.metrics))
-    return f"| {case.job} | {case.label} | {figures} | {case.target} | {case.published} |"
+    return [case.job, case.label, figures, case.target, case.published]
 
 
 def main(data: str, runs: str, *words: str) -> None:
     modules = sorted(path.stem for path in (HERE / "cases").glob("*.py"))
     cases = [case for name in modules for case in importlib.import_module(f"cases.{name}").CASES]
-    print("| Job | Data | Measured (baseline) | Target | Published, or a peer |")
-    print("| --- | --- | --- | --- | --- |")
+    print_table(["Job", "Data", "Measured (baseline)", "Target", "Published, or a peer"])
     for case in cases:
         if not words or any(word in f"{case.job} {case.label}" for word in words):
-            print(measure(case, Path(data).absolute(), Path(runs).absolute()), flush=True)
+            print_row(measure(case, Path(data).absolute(), Path(runs).absolute()))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """What `transformers` computes for a model. It runs in the peers' environment.
 
-python transformers_peer.py logits MODEL TEXT WINDOWS WIDTH OUT.npz
-python transformers_peer.py classify MODEL TEXTS.json OUT.npz
-python transformers_peer.py random_gpt1 TEXT FOLDER
+python gpt_outputs.py logits MODEL TEXT WINDOWS WIDTH OUT.npz
+python gpt_outputs.py classify MODEL TEXTS.json OUT.npz
+python gpt_outputs.py random_gpt1 TEXT FOLDER
 """
 
 import json

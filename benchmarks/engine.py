@@ -1,0 +1,130 @@
+"""What the engine costs, and how near the dense jobs come to the processor's peak.
+
+python benchmarks/engine.py SCRATCH [peak] [overhead] [start] [cluster]
+
+Run it on an idle machine. It needs only the examples.
+"""
+
+import os
+import shutil
+import statistics
+import sys
+import time
+import timeit
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import harness
+import numpy as np
+
+from trainshed.api.using import TrainedRun
+from trainshed.engine import runtime, timeline
+from trainshed.runs.folder import RunFolder
+
+Rows = Iterator[list[str]]
+
+
+def example(job: str, scratch: Path, *flags: str) -> tuple[Path, harness.Measured]:
+    shutil.rmtree(run := scratch / job, ignore_errors=True)
+    return run, harness.train(job, run, "--data=example", "--threads=2", *flags)
+
+
+def peak(scratch: Path) -> Rows:
+    runtime.start(threads=2, device="cpu", devices=1, gpu_memory=0)
+    tf, size = runtime.load(), 2048
+    from trainshed.contract.precision import products_in
+    from trainshed.nn.products import product
+
+    values = np.random.default_rng(0).random((size, size), np.float32)
+    tensor, products = tf.constant(values), {"NumPy": lambda: values @ values}
+    for precision in ("float32", "bf16"):
+        program = tf.function(products_in(precision)(product), jit_compile=True, autograph=False)
+        products[f"XLA, {precision}"] = lambda program=program: program(tensor, tensor)
+    for name, multiply in products.items():
+        seconds = min(timeit.repeat(multiply, number=1, repeat=12))
+        yield [f"A product of {size} squared, {name}", f"{2 * size**3 / seconds / 1e9:.0f} GFLOP/s"]
+
+
+def bare_rate(run: Path, steps: int) -> float:
+    """The same compiled step, called in a loop on batches that are ready, and nothing else."""
+    trained = TrainedRun(RunFolder.open(run))
+    from trainshed.engine.steppers import choose_stepper
+
+    stepper: Any = choose_stepper(timeline.phases(trained.job)[-1], trained._weights)
+    each = stepper.reach(0)
+    rates = np.full(each, 1e-6, np.float32)
+    if each > 1:
+        program, inputs = (
+            stepper._loop,
+            [(stepper._block(n), rates, np.int32([0, each])) for n in range(8)],
+        )
+    else:
+        program, inputs = stepper.function, [(stepper._batches(n), rates[0, ...]) for n in range(8)]
+    times = []
+    for call in range(steps // each):
+        np.asarray(program(*inputs[call % 8]))
+        times.append(time.perf_counter())
+    return each / statistics.mean(np.diff(times))
+
+
+def overhead(scratch: Path) -> Rows:
+    for job, steps in (("gpt-lm", 500), ("char-rnn", 400), ("deepwalk", 20_000), ("gcn", 400)):
+        run, _ = example(job, scratch, f"--steps={steps}", "--select-every=never")
+        ours, bare = harness.steps_a_second(run), bare_rate(run, steps)
+        yield [
+            f"{job}: steps a second, and bare",
+            f"{ours:,.1f} and {bare:,.1f}: {bare / ours - 1:+.1%}",
+        ]
+
+
+def start(scratch: Path) -> Rows:
+    shutil.rmtree(cache := scratch / "start-cache", ignore_errors=True)
+    flags = f"--cache-dir={cache}", "--log-every=1"
+    for label in ("an empty cache", "a warm cache", "resumed"):
+        if label == "resumed":
+            measured = harness.train(
+                "deepwalk", scratch / "deepwalk", "--data=example", *flags, "--steps=2"
+            )
+        else:
+            _, measured = example("deepwalk", scratch, *flags, "--steps=1")
+        seconds = harness.logged(scratch / "deepwalk")[-1]["time"] - measured.began
+        yield [f"The README's run, from command to first step: {label}", f"{seconds:.1f} s"]
+    shutil.rmtree(cache)
+    _, whole = example("deepwalk", scratch, flags[0])
+    yield ["The README's run, whole, with an empty cache", f"{whole.seconds:.0f} s"]
+
+
+def cluster(scratch: Path) -> Rows:
+    """The cluster has a private network, so all that crosses its loopback is its own."""
+    for job, flags in (("gpt-lm", []), ("deepwalk", ["--batch-size=16"])):
+        flags += ["--shards=2", "--steps=150", "--log-every=25", "--select-every=never"]
+        alone = harness.steps_a_second(example(job, scratch, *flags)[0])
+        shutil.rmtree(run := scratch / job)
+        sent = {}
+
+        def count(process: int, run: Path = run, sent: dict[int, int] = sent) -> None:
+            if history := harness.logged(run):
+                loopback = Path(f"/proc/{process}/net/dev").read_text().partition("lo:")[2]
+                sent.setdefault(history[-1]["step"], int(loopback.split()[0]))
+
+        command = "train", job, "--out", run, "--data=example", "--threads=2", *flags
+        harness.measure(*harness.TRAINSHED, *command, "--local-cluster=ps=1,worker=2", watch=count)
+        size = (run / "export/model.safetensors").stat().st_size
+        yield [
+            f"{job} on 1 ps + 2 workers, with {size / 1e6:.2f} MB of parameters",
+            f"{(sent[125] - sent[25]) / 100 / 1e6:.2f} MB a step; "
+            f"{1000 / harness.steps_a_second(run):.1f} ms, and {1000 / alone:.1f} in one process",
+        ]
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (peak, overhead, start, cluster)}
+    if len(sys.argv) < 2 or not parts.keys() >= set(sys.argv[2:]):
+        sys.exit(__doc__)
+    folder = Path(sys.argv[1]).absolute()
+    os.environ["TRAINSHED_CACHE_DIR"] = str(folder / "cache")
+    harness.print_table(["Measure", "Result"])
+    for name in sys.argv[2:] or parts:
+        for row in parts[name](folder):
+            harness.print_row(row)

@@ -1,0 +1,178 @@
+"""The work that speed.py times. In arguments, {data} holds the data sets and {scratch} the rest."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from trainshed.api.using import TrainedRun
+from trainshed.data.labels import read_labels
+from trainshed.formats.vectors import open_vectors
+from trainshed.runs.folder import RunFolder
+from trainshed.scoring.probe import probe
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    command: str  # a script in peers/, and its arguments
+    target: float  # how many times as fast Trainshed should be
+    by: str = "rate"  # or "seconds", of the whole process
+
+
+@dataclass(frozen=True)
+class Race:
+    label: str
+    job: str
+    arguments: str
+    metric: str
+    peers: tuple[Peer, ...]
+    labels: str = ""  # both sides' vectors are scored on these, outside the timing
+    vectors: str = "export"
+    for_peers: Callable[[Path, Path], None] | None = None  # fills {scratch} from our run
+    is_dense: bool = False
+
+
+def arguments_of(race: Race, data: Path, scratch: Path) -> list[str]:
+    if "sst2.tsv" in race.arguments:
+        lines = (data / "sst2/train.tsv").read_bytes().splitlines(keepends=True)
+        (scratch / "sst2.tsv").write_bytes(b"".join(lines[:2001]))
+    return [word.format(data=data, scratch=scratch) for word in race.arguments.split()]
+
+
+def micro_f1(ids: list[str], vectors: np.ndarray, path: Path) -> float:
+    labels = read_labels(path, ids)
+    return probe(vectors[labels.nodes], labels.members)["micro_f1"]
+
+
+def exported_f1(folder: Path, labels: Path) -> float:
+    return micro_f1(*open_vectors(folder), labels)
+
+
+def same_batches(run: Path, scratch: Path) -> None:
+    folder = RunFolder.open(run)
+    job = TrainedRun(folder).job
+    corpus = job.corpus
+    parts = {
+        "train": (job.batch(step, 0) for step in range(folder.result().step)),
+        "valid": corpus.valid.batches(64)
+        if hasattr(corpus, "references")
+        else corpus.valid_batches(4096),
+    }
+    named = {
+        f"{part}/{number}/{name}": values
+        for part, batches in parts.items()
+        for number, batch in enumerate(batches)
+        for name, values in batch.items()
+    }
+    np.savez(scratch / "batches.npz", **named)
+
+
+_BLOGS, _BLOG_LABELS = "{data}/blogcatalog/edges.txt", "{data}/blogcatalog/bc_labels.txt"
+_SKIPGRAM, _BATCHES = "skipgram.py {scratch}/vectors.npz", "{scratch}/batches.npz"
+_PLAYS, _CORA = "--data={data}/tinyshakespeare/input.txt", "{data}/cora-planetoid"
+_PAIRS = "{data}/tatoeba-eng-fra"
+
+
+def _gpt(width: int, context: int, steps: int) -> Race:
+    command = f"gpt.py {_BATCHES} 10 {width}"
+    return Race(
+        f"gpt-lm, width {width}",
+        "gpt-lm",
+        f"{_PLAYS} --width={width} --context={context} --steps={steps} --warmup=50 --lr=0.001 "
+        "--log-every=10",
+        "val_loss",
+        (
+            Peer("PyTorch", f"{command} eager", 1.7),
+            Peer("torch.compile", f"{command} compile", 1.2),
+        ),
+        for_peers=same_batches,
+        is_dense=True,
+    )
+
+
+def _char_rnn(cell: str, target: float) -> Race:
+    return Race(
+        f"char-rnn, {cell}",
+        "char-rnn",
+        f"{_PLAYS} --cell={cell.lower()} --steps=300 --no-eval-at-start --log-every=20 "
+        "--clip-step=0 --clip=5",
+        "val_loss",
+        (Peer("PyTorch", f"char_rnn.py {_BATCHES} 20 {cell}", target),),
+        for_peers=same_batches,
+        is_dense=True,
+    )
+
+
+def _on_cora(job: str) -> Race:
+    return Race(
+        f"{job}, Cora",
+        job,
+        f"--data={_CORA}/edges.txt --features={_CORA}/features.svmlight --steps=200 "
+        f"--labels={_CORA}/labels.txt --split={_CORA}/split.txt --select-every=never "
+        "--log-every=20",
+        "test_accuracy",
+        (Peer("PyG", f"graph_network.py {_CORA} 20 200 {job}", 3),),
+    )
+
+
+RACES = [
+    Race(
+        "deepwalk, BlogCatalog",
+        "deepwalk",
+        f"--data={_BLOGS}",
+        "micro_f1",
+        (Peer("gensim", f"{_SKIPGRAM} numpy 40 40 {_BLOGS}", 10),),
+        labels=_BLOG_LABELS,
+    ),
+    Race(
+        "node2vec, BlogCatalog",
+        "deepwalk",
+        f"--data={_BLOGS} --p=0.25 --q=0.25",
+        "micro_f1",
+        (Peer("PecanPy", f"{_SKIPGRAM} pecanpy 40 40 {_BLOGS}", 6, by="seconds"),),
+        labels=_BLOG_LABELS,
+    ),
+    Race(
+        "hetero-walk, ACM",
+        "hetero-walk",
+        "--data=paper:author={data}/acm/pa.txt --data=paper:subject={data}/acm/ps.txt "
+        "--log-every=2048",
+        "micro_f1",
+        (
+            Peer(
+                "walks + gensim",
+                _SKIPGRAM + " numpy 10 80 {data}/acm/pa.txt {data}/acm/ps.txt",
+                4,
+                by="seconds",
+            ),
+        ),
+        labels="{data}/acm/labels.txt",
+        vectors="export/types/paper",
+    ),
+    _gpt(128, 64, 200),
+    _gpt(256, 128, 80),
+    Race(
+        "gpt-finetune, distilgpt2 on 2,000 rows of SST-2",
+        "gpt-finetune",
+        "--data={scratch}/sst2.tsv --valid={data}/sst2/dev.tsv --init=distilbert/distilgpt2 "
+        "--epochs=1 --lm-coef=0 --log-every=5 --checkpoint-every=never",
+        "val_accuracy",
+        (Peer("transformers", "finetune.py {scratch}/sst2.tsv {data}/sst2/dev.tsv 5", 1.3),),
+        is_dense=True,
+    ),
+    _char_rnn("GRU", 1.3),
+    _char_rnn("LSTM", 1.0),
+    Race(
+        "seq2seq, Tatoeba",
+        "seq2seq",
+        f"--data={_PAIRS}/train.tsv --valid={_PAIRS}/valid.tsv --steps=300 --log-every=20",
+        "val_loss",
+        (Peer("PyTorch", f"seq2seq.py {_BATCHES} 20", 1.3),),
+        for_peers=same_batches,
+        is_dense=True,
+    ),
+    _on_cora("gcn"),
+    _on_cora("graphsage"),
+]

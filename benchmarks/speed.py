@@ -1,0 +1,126 @@
+"""Times each job beside its peers, in turn, and prints the table in docs/benchmarks.md.
+
+Run it on an idle machine. Rounds that SCRATCH already holds are reused.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import harness
+import numpy as np
+from chart import bar_chart
+from races import RACES, Peer, Race, arguments_of, exported_f1, micro_f1
+
+from trainshed import host
+
+Figures = dict[str, float]
+
+
+class Track:
+    """One race's folder."""
+
+    def __init__(self, race: Race, arguments: argparse.Namespace):
+        self.race, self.arguments = race, arguments
+        self.folder = arguments.scratch / race.label.replace(",", "").replace(" ", "-")
+        self.run = self.folder / "run"
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def words(self, text: str) -> list[str]:
+        return [w.format(data=self.arguments.data, scratch=self.folder) for w in text.split()]
+
+    def medians(self, side: str, time_it: Callable[[], Figures]) -> Figures:
+        record = self.folder / f"{side}.json"
+        rounds = json.loads(record.read_text()) if record.exists() else []
+        while len(rounds) < self.arguments.rounds:
+            rounds.append(time_it())
+            record.write_text(json.dumps(rounds))
+        if len({figures.pop("fingerprint", None) for figures in rounds}) > 1:
+            raise SystemExit(f"{self.race.label}: the rounds gave different bytes")
+        return {name: statistics.median(figures[name] for figures in rounds) for name in rounds[0]}
+
+    def ours(self, *more: str) -> Figures:
+        race, cache = self.race, self.arguments.scratch / "cache"
+        shutil.rmtree(self.run, ignore_errors=True)
+        flags = [
+            *arguments_of(race, self.arguments.data, self.folder),
+            "--threads=2",
+            f"--cache-dir={cache}",
+            *more,
+        ]
+        measured = harness.train(race.job, self.run, *flags)
+        rate, result = harness.steps_a_second(self.run), harness.result(self.run)
+        if race.labels:
+            rate *= harness.recorded(self.run)["batch_size"]  # gensim has walks, and no steps
+            quality = exported_f1(self.run / race.vectors, Path(*self.words(race.labels)))
+        else:
+            quality = result["metrics"][race.metric]
+        return _figures(measured, rate=rate, quality=quality, fingerprint=result["fingerprint"])
+
+    def theirs(self, peer: Peer) -> Figures:
+        if self.race.for_peers and not (self.folder / "batches.npz").exists():
+            self.race.for_peers(self.run, self.folder)
+        script, *words = self.words(peer.command)
+        measured = harness.measure(harness.peer_python(), harness.HERE / "peers" / script, *words)
+        figures = json.loads(measured.output.splitlines()[-1])
+        if self.race.labels:
+            saved = np.load(self.folder / "vectors.npz")
+            labels = Path(*self.words(self.race.labels))
+            figures["quality"] = micro_f1(saved["ids"].tolist(), saved["vectors"], labels)
+        return _figures(measured, **figures)
+
+
+def _figures(measured: harness.Measured, **more: float) -> Figures:
+    return {"seconds": measured.seconds, "peak_gb": measured.peak_gb, **more}
+
+
+def _cells(race: Race, figures: Figures) -> list[str]:
+    unit = {"deepwalk": "walks", "hetero-walk": "roots or walks"}.get(race.job, "steps")
+    rate = figures["rate"]
+    return [
+        f"{rate:,.{0 if rate > 100 else 1 if rate > 10 else 2}f} {unit}",
+        f"{figures['seconds']:.1f}",
+        f"{figures['peak_gb']:.2f}",
+        f"{figures['quality']:.3f}",
+    ]
+
+
+def main(arguments: argparse.Namespace) -> None:
+    print(f"{host.processor()}, two threads, medians of {arguments.rounds} rounds.\n")
+    header = ["Work", "By", "A second", "Process, s", "Peak, GB", "Quality", "Ratio (target)"]
+    harness.print_table(header)
+    bars = []
+    for race in RACES:
+        if arguments.words and not any(word in race.label for word in arguments.words):
+            continue
+        track = Track(race, arguments)
+        ours = track.medians("trainshed", track.ours)
+        harness.print_row([f"{race.label}; `{race.metric}`", "Trainshed", *_cells(race, ours), ""])
+        for peer in race.peers:
+            theirs = track.medians(peer.name, partial(track.theirs, peer))
+            ratio = (ours[peer.by] / theirs[peer.by]) ** (1 if peer.by == "rate" else -1)
+            told = f"**{ratio:.2f}** ({peer.target}){' in time' if peer.by == 'seconds' else ''}"
+            if "training_seconds" in theirs and peer.by == "rate":
+                whole = theirs["training_seconds"] / ours["seconds"]
+                told += f"; our process to its training, **{whole:.2f}** (5)"
+            harness.print_row(["", peer.name, *_cells(race, theirs), told])
+            bars.append((f"{race.label}, against {peer.name}", ratio, peer.target))
+        if arguments.bf16 and race.is_dense:
+            half = track.medians("bf16", partial(track.ours, "--precision=bf16"))
+            told = f"{half['rate'] / ours['rate']:.2f} of float32's rate"
+            harness.print_row(["", "`--precision bf16`", *_cells(race, half), told])
+    (arguments.scratch / "speed.svg").write_text(bar_chart(bars))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=lambda text: Path(text).absolute())
+    parser.add_argument("scratch", type=lambda text: Path(text).absolute())
+    parser.add_argument("words", nargs="*", help="only the work whose label holds one")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--bf16", action="store_true", help="also time --precision bf16")
+    main(parser.parse_intermixed_args())

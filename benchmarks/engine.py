@@ -1,6 +1,6 @@
-"""What the engine costs, and how near the dense jobs come to the processor's peak.
+"""What the engine costs: over a bare loop, at start-up, and on a cluster.
 
-python benchmarks/engine.py SCRATCH [peak] [overhead] [start] [cluster]
+python benchmarks/engine.py SCRATCH [overhead] [start] [cluster]
 
 Run it on an idle machine. It needs only the examples.
 """
@@ -10,7 +10,6 @@ import shutil
 import statistics
 import sys
 import time
-import timeit
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ import harness
 import numpy as np
 
 from trainshed.api.using import TrainedRun
-from trainshed.engine import runtime, timeline
+from trainshed.engine import timeline
 from trainshed.runs.folder import RunFolder
 
 Rows = Iterator[list[str]]
@@ -28,22 +27,6 @@ Rows = Iterator[list[str]]
 def example(job: str, scratch: Path, *flags: str) -> tuple[Path, harness.Measured]:
     shutil.rmtree(run := scratch / job, ignore_errors=True)
     return run, harness.train(job, run, "--data=example", "--threads=2", *flags)
-
-
-def peak(scratch: Path) -> Rows:
-    runtime.start(threads=2, device="cpu", devices=1, gpu_memory=0)
-    tf, size = runtime.load(), 2048
-    from trainshed.contract.precision import products_in
-    from trainshed.nn.products import product
-
-    values = np.random.default_rng(0).random((size, size), np.float32)
-    tensor, products = tf.constant(values), {"NumPy": lambda: values @ values}
-    for precision in ("float32", "bf16"):
-        program = tf.function(products_in(precision)(product), jit_compile=True, autograph=False)
-        products[f"XLA, {precision}"] = lambda program=program: program(tensor, tensor)
-    for name, multiply in products.items():
-        seconds = min(timeit.repeat(multiply, number=1, repeat=12))
-        yield [f"A product of {size} squared, {name}", f"{2 * size**3 / seconds / 1e9:.0f} GFLOP/s"]
 
 
 def bare_rate(run: Path, steps: int) -> float:
@@ -119,7 +102,7 @@ def cluster(scratch: Path) -> Rows:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (peak, overhead, start, cluster)}
+    parts = {part.__name__: part for part in (overhead, start, cluster)}
     if len(sys.argv) < 2 or not parts.keys() >= set(sys.argv[2:]):
         sys.exit(__doc__)
     folder = Path(sys.argv[1]).absolute()

@@ -14,6 +14,7 @@ from pathlib import Path
 import harness
 import numpy as np
 from chart import bar_chart
+from flops import flops_a_step, peak
 from races import RACES, Peer, Race, arguments_of, exported_f1, micro_f1
 
 from trainshed import host
@@ -90,7 +91,8 @@ def _cells(race: Race, figures: Figures) -> list[str]:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    print(f"{host.processor()}, two threads, medians of {arguments.rounds} rounds.\n")
+    print(f"{host.processor()}, two threads, medians of {arguments.rounds} rounds.")
+    print(f"Peak GFLOP/s: {peak() / 1e9:.0f} in float32, and {peak('bf16') / 1e9:.0f} in bf16.\n")
     header = ["Work", "By", "A second", "Process, s", "Peak, GB", "Quality", "Ratio (target)"]
     harness.print_table(header)
     bars = []
@@ -99,7 +101,11 @@ def main(arguments: argparse.Namespace) -> None:
             continue
         track = Track(race, arguments)
         ours = track.medians("trainshed", track.ours)
-        harness.print_row([f"{race.label}; `{race.metric}`", "Trainshed", *_cells(race, ours), ""])
+        share = ours["rate"] * flops_a_step(track.run) / peak() if race.is_dense else 0
+        told = f"{share:.0%} of the peak" if share else ""
+        harness.print_row(
+            [f"{race.label}; `{race.metric}`", "Trainshed", *_cells(race, ours), told]
+        )
         for peer in race.peers:
             theirs = track.medians(peer.name, partial(track.theirs, peer))
             ratio = (ours[peer.by] / theirs[peer.by]) ** (1 if peer.by == "rate" else -1)

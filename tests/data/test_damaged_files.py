@@ -154,3 +154,9 @@ def test_too_large_a_model_is_refused_before_it_is_made(placement):
 
     with pytest.raises(UsageError, match=r"at least 16,000.0 GB.* wide, \[1000000, 1000000\]"):
         Weights(Huge(), placement)
+
+
+def test_classes_that_look_alike_get_a_warning(file, messages):
+    file.write_text("0 red\n1 RED.\n2 blue\n")
+    assert read_labels(file, IDS).classes == ["red", "RED.", "blue"]
+    assert "took 'red' and 'RED.' for two classes" in messages.text

@@ -1,6 +1,7 @@
 """Node labels: names or numbers, one or several a node."""
 
 import logging
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,15 @@ def read_labels(path: Path, ids: list[str]) -> Labels:
     classes, [columns] = number_ids(labels.filter(known))
     if len(classes) < 2:
         raise InputError(path, f"every node is of class {classes[0]!r}", "Give two classes or more")
+    spellings: dict[str, str] = {}
+    for name in classes:
+        first = spellings.setdefault(
+            unicodedata.normalize("NFKC", name).casefold().rstrip("."), name
+        )
+        if first != name:
+            log.warning(
+                "%s: took %a and %a for two classes. Write each in one way.", path, first, name
+            )
     nodes, places = np.unique(rows[known], return_inverse=True)
     members = np.zeros((len(nodes), len(classes)), bool)
     members[places, columns] = True

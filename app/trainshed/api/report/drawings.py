@@ -36,12 +36,15 @@ def curves(series: Mapping[int, Array], marks: Mapping[int, Sequence[Mark]]) -> 
     parts = []
     for value in _ticks(low, high):
         parts.append(tag("path", d=f"M{_LEFT} {y(value)}H{_RIGHT}", class_="grid"))
-        parts.append(tag("text", f"{value:.5g}", x=_LEFT - 5, y=y(value) + 3, text_anchor="end"))
+        parts.append(tag("text", f"{value:.6g}", x=_LEFT - 5, y=y(value) + 3, text_anchor="end"))
     for step in filter(float.is_integer, _ticks(0, last)):
         parts.append(tag("text", f"{step:,.0f}", x=x(step), y=_BOTTOM + 15, text_anchor="middle"))
     for number, values in series.items():
         for mark in (mark for mark in marks[number] if mark.step <= last):
-            line = {"d": f"M{x(mark.step)} {_TOP}V{_BOTTOM}", "stroke": color(number)}
+            line = {
+                "d": f"M{x(mark.step)} {_TOP}V{_BOTTOM}",
+                "stroke": color(number if len(marks) > 1 else 1),
+            }
             parts.append(tag("path", tag("title", mark.text), class_=mark.kind, **line))
         drawn = [part.mean(axis=0) for part in np.array_split(values, min(len(values), _POINTS))]
         line = {"points": " ".join(f"{x(s)},{y(v)}" for s, v in drawn), "stroke": color(number)}
@@ -87,7 +90,7 @@ def vector_map(ids: Sequence[str], vectors: Array, labels: Mapping[str, str]) ->
 
 
 def confusion_matrix(classes: Sequence[str], counts: Sequence[Sequence[int]]) -> Markup:
-    rows = [tag("tr", tag("th", "true \\ predicted"), (tag("th", name) for name in classes))]
+    rows = [tag("tr", tag("th", "true \\ said"), (tag("th", name) for name in classes))]
     for name, row in zip(classes, counts, strict=True):
         shades = (f"background:rgb(42 122 176 / {0.6 * n / (sum(row) or 1):.2f})" for n in row)
         cells = (tag("td", n or "", style=shade) for n, shade in zip(row, shades, strict=True))

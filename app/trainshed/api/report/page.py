@@ -31,15 +31,20 @@ def page(runs: Sequence[RunFolder]) -> str:
     title = f"{names[0]}: {runs[0].manifest.job}" if len(runs) == 1 else f"{len(runs)} runs"
     sections = {
         "Results": _table(names, [_results(run) for run in runs]),
-        "Curves": _curves(names, runs),
         "Vectors": _side_by_side(names, [_map(run) for run in runs]),
-        "Confusion, on the validation data": _side_by_side(names, [_confusion(r) for r in runs]),
+        "Validation": _side_by_side(names, [_confusion(r) for r in runs]),
+        "Curves": _curves(names, runs),
         "Samples": _side_by_side(names, [_sample(run) for run in runs]),
         "To repeat it": _side_by_side(names, [_command(run) for run in runs]),
         "Inputs and platform": _table(names, [_provenance(run) for run in runs]),
         "Options": _table(names, [{flag(k): v for k, v in r.options().items()} for r in runs]),
     }
-    body = [tag("section", tag("h2", name), shown) for name, shown in sections.items() if shown]
+    narrow = ("Results", "Vectors", "Validation") if len(runs) == 1 else ()
+    body = [
+        tag("section", tag("h2", name), shown, class_="narrow" * (name in narrow))
+        for name, shown in sections.items()
+        if shown
+    ]
     style = Markup(Path(__file__).with_name("style.css").read_text())
     return (
         f'<!doctype html>\n<html lang="en"><meta charset="utf-8">{MARK}'
@@ -91,7 +96,9 @@ def _curves(names: Sequence[str], runs: Sequence[RunFolder]) -> Markup | None:
         tag(
             "div", tag("h3", name), curves({n: np.array(p) for n, p in series[name].items()}, marks)
         )
-        for name in sorted(series, key=lambda name: (name != "loss", name in _LAST, name))
+        for name in sorted(
+            series, key=lambda name: (name != "loss", name[:4] != "val_", name in _LAST, name)
+        )
     ]
     note = tag(
         "p", "By step. A dashed line is a restart, and a solid one a live change.", class_="note"

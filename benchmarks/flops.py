@@ -1,0 +1,49 @@
+"""The arithmetic that a dense job cannot avoid, and the most that this machine does."""
+
+import functools
+import math
+import statistics
+import timeit
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trainshed.api.using import TrainedRun
+from trainshed.contract.precision import products_in
+from trainshed.engine import runtime
+from trainshed.runs.folder import RunFolder
+
+_SIZE = 2048
+
+
+@functools.cache
+def peak(precision: str = "float32") -> float:
+    """FLOP/s in the fastest of twenty large products, on two threads."""
+    runtime.start(threads=2, device="cpu", devices=1, gpu_memory=0)
+    from trainshed.engine.programs import compiled
+    from trainshed.nn.products import product
+
+    values = runtime.load().random.stateless_uniform([_SIZE, _SIZE], [0, 0])
+    program = compiled(products_in(precision)(product))
+    return 2 * _SIZE**3 / min(timeit.repeat(lambda: program(values, values), number=1, repeat=20))
+
+
+def flops_a_step(run: Path) -> float:
+    """Six for each weight that a real token meets in a product. Padding and attention are extra."""
+    job: Any = TrainedRun(RunFolder.open(run)).job
+
+    def weights(*prefixes: str) -> int:
+        shapes = (p.shape for name, p in job.parameters().items() if name.startswith(prefixes))
+        return sum(math.prod(shape) for shape in shapes if len(shape) == 2)
+
+    def products(batch: dict[str, np.ndarray]) -> float:
+        if "source" in batch:
+            source = weights("encoder.0", "attention.keys") * batch["source_lengths"].sum()
+            target = weights("decoder.0", "attention.feed", "attention.mix", "output")
+            return source + target * batch["target_lengths"].sum()
+        if "lengths" in batch:
+            return weights("h.") * batch["lengths"].sum()
+        return weights("h.", "wte", "rnn", "output") * batch["mask"].sum()
+
+    return 6 * statistics.mean(float(products(job.batch(step, 0))) for step in range(50))

@@ -57,7 +57,7 @@ def activate(cache: Path, model: object) -> Path:
     """
     if not _in_use:
         # Numba would not notice a change in a kernel that another file's kernel calls.
-        kernels = sorted(Path(trainshed.__file__).with_name("data").glob("*.py"))
+        kernels = sorted(Path(trainshed.__file__).with_name("data").rglob("*.py"))
         platform = host.versions(), host.processor()
         numba = files.digest(platform, [files.sha256(path) for path in kernels])
         xla = files.digest(platform, os.environ.get("XLA_FLAGS"), model)

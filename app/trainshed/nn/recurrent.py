@@ -4,6 +4,7 @@ A cell takes its `drive`: the input, already multiplied by its weights and with 
 That product needs no state, so it is taken for all times at once wherever it can be.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -86,19 +87,32 @@ class Stack:
         self, params: Tensors, x: Tensor, key: Tensor | None, length: Tensor | None = None
     ) -> list[State]:
         """Each layer's state at every time, starting from zeros. It stops after `length` steps."""
-        states = []
-        for n, first in enumerate(self.zero_state(x.shape[1])):
+        return self._from_drive(params, self._drive(params, 0, x, key), key, length)
+
+    def run_on_tokens(
+        self, params: Tensors, embedding: Tensor, tokens: Tensor, key: Tensor | None
+    ) -> list[State]:
+        """As `run`. With fewer letters than tokens, each letter's drive is found only once."""
+        if (self.dropout and key is not None) or embedding.shape[0] >= math.prod(tokens.shape):
+            return self.run(params, tf.gather(embedding, tokens), key)
+        drive = tf.gather(self._drive(params, 0, embedding, None), tokens)
+        return self._from_drive(params, drive, key, None)
+
+    def _from_drive(
+        self, params: Tensors, drive: Tensor, key: Tensor | None, length: Tensor | None
+    ) -> list[State]:
+        states: list[State] = []
+        for n, first in enumerate(self.zero_state(drive.shape[1])):
             weights = {part: params[self._weight(n, part)] for part in self.cell.weights}
             states.append(
                 unroll(
                     lambda product, state, drive, _: self.cell.step(product, state, drive),
                     weights,
                     first,
-                    self._drive(params, n, x, key),
-                    x.shape[0] if length is None else length,
+                    self._drive(params, n, states[-1][0], key) if n else drive,
+                    drive.shape[0] if length is None else length,
                 )
             )
-            x = states[-1][0]
         return states
 
     def drives(self, params: Tensors, x: Tensor, key: Tensor | None) -> list[Tensor]:

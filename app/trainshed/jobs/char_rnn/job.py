@@ -82,7 +82,7 @@ class CharRnn:
         return tf.reduce_sum(cross_entropy(self._logits(params, tokens, key), targets) * mask)
 
     def _logits(self, params: Tensors, tokens: Tensor, key: Tensor | None) -> Tensor:
-        states = self.rnn.run(params, tf.gather(params["embedding"], tokens), key)
+        states = self.rnn.run_on_tokens(params, params["embedding"], tokens, key)
         return dense(params, "output", dropout(states[-1][0], self.options.dropout, key, "output"))
 
     def _score(self, params: Tensors, batch: Tensors) -> Tensors:

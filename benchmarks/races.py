@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from trainshed.api.using import TrainedRun
-from trainshed.data.labels import read_labels
+from trainshed.data.nodes.labels import read_labels
 from trainshed.formats.vectors import open_vectors
 from trainshed.runs.folder import RunFolder
 from trainshed.scoring.probe import probe

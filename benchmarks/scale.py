@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.csv
 from harness import Measured, logged, print_row, print_table, train
 
-from trainshed.data.graph_files import read_graph
+from trainshed.data.graphs.graph_files import read_graph
 from trainshed.jobs import NAMES
 
 Rows = Iterator[list[str]]

@@ -8,7 +8,7 @@ import tfidf
 from harness import Case
 
 from trainshed.api.using import TrainedRun
-from trainshed.data.tables import read_table
+from trainshed.data.reading.tables import read_table
 from trainshed.runs.folder import RunFolder
 
 MRPC = "mrpc/msr_paraphrase_{}.txt"

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.data.categories import read_categories, slot_categories
-from trainshed.data.euler import Slot
+from trainshed.data.graphs.euler import Slot
+from trainshed.data.nodes.categories import read_categories, slot_categories
 from trainshed.errors import InputError
 
 IDS = ["a", "b", "c"]

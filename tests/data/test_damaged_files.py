@@ -13,21 +13,21 @@ from hypothesis import strategies as st
 from trainshed import host
 from trainshed.api.settings import from_config
 from trainshed.contract import Param
-from trainshed.data import limits
-from trainshed.data.categories import read_categories
-from trainshed.data.euler_meta import read_meta
-from trainshed.data.features import read_features
-from trainshed.data.graph_files import read_graph
-from trainshed.data.labels import read_labels
-from trainshed.data.node_lists import read_node_list
-from trainshed.data.pairs import read_pairs
-from trainshed.data.splits import read_split
-from trainshed.data.tables import read_table
-from trainshed.data.text_files import read_settings, read_text
-from trainshed.data.text_stream import TextStream
-from trainshed.data.tokenizer import Tokenizer
-from trainshed.data.typed_graph import read_typed_graph
-from trainshed.data.walk_corpus import WalkCorpus
+from trainshed.data.graphs.euler_meta import read_meta
+from trainshed.data.graphs.graph_files import read_graph
+from trainshed.data.graphs.typed_graph import read_typed_graph
+from trainshed.data.graphs.walk_corpus import WalkCorpus
+from trainshed.data.nodes.categories import read_categories
+from trainshed.data.nodes.features import read_features
+from trainshed.data.nodes.labels import read_labels
+from trainshed.data.nodes.node_lists import read_node_list
+from trainshed.data.nodes.splits import read_split
+from trainshed.data.reading import limits
+from trainshed.data.reading.tables import read_table
+from trainshed.data.reading.text_files import read_settings, read_text
+from trainshed.data.text.pairs import read_pairs
+from trainshed.data.text.text_stream import TextStream
+from trainshed.data.text.tokenizer import Tokenizer
 from trainshed.errors import InputError, UsageError
 from trainshed.jobs import find_job
 from trainshed.runs.control import parse_lr_file

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from trainshed.contract.graph_options import GraphOptions
-from trainshed.data.euler import read_euler
-from trainshed.data.graph_files import load_graph
+from trainshed.data.graphs.euler import read_euler
+from trainshed.data.graphs.graph_files import load_graph
 from trainshed.errors import InputError, UsageError
 
 LARGEST = 2**64 - 1

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from trainshed.contract import Options
-from trainshed.data.fanout import NO_PAIRS, sample_neighborhoods, sample_neighbors
-from trainshed.data.graph import Graph
+from trainshed.data.graphs.fanout import NO_PAIRS, sample_neighborhoods, sample_neighbors
+from trainshed.data.graphs.graph import Graph
+from trainshed.data.graphs.roots import Roots
 from trainshed.data.randomness import key
-from trainshed.data.roots import Roots
 
 DRAWS = 20_000
 

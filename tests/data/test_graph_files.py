@@ -11,7 +11,7 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.data.graph_files import read_graph
+from trainshed.data.graphs.graph_files import read_graph
 from trainshed.errors import InputError
 
 numbers = st.integers(0, 30).map(str)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from support.frequencies import assert_drawn_from
-from trainshed.data.graph import Graph
-from trainshed.data.link_split import hold_out_edges, sample_non_edges
+from trainshed.data.graphs.graph import Graph
+from trainshed.data.graphs.link_split import hold_out_edges, sample_non_edges
 from trainshed.errors import UsageError
 
 

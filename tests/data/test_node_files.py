@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from trainshed.data.features import read_features
-from trainshed.data.graph import Graph
-from trainshed.data.graph_assets import load_features, load_graph, save_features, save_graph
-from trainshed.data.labels import read_labels
-from trainshed.data.node_lists import read_node_list
-from trainshed.data.splits import default_split, read_split
+from trainshed.data.graphs.graph import Graph
+from trainshed.data.graphs.graph_assets import load_features, load_graph, save_features, save_graph
+from trainshed.data.nodes.features import read_features
+from trainshed.data.nodes.labels import read_labels
+from trainshed.data.nodes.node_lists import read_node_list
+from trainshed.data.nodes.splits import default_split, read_split
 from trainshed.errors import InputError
 
 NUMBERED, NAMED = ["0", "1", "2"], ["a", "b", "c"]

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.data.pairs import read_aligned, read_pairs, read_sources, tidy
+from trainshed.data.text.pairs import read_aligned, read_pairs, read_sources, tidy
 from trainshed.errors import InputError
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0\r\n\ufeff"), max_size=12)

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainshed.data.sequences import stream_tokens
-from trainshed.data.text_stream import TextStream
-from trainshed.data.tokenizer import UNKNOWN, Tokenizer
+from trainshed.data.text.sequences import stream_tokens
+from trainshed.data.text.text_stream import TextStream
+from trainshed.data.text.tokenizer import UNKNOWN, Tokenizer
 from trainshed.errors import InputError
 
 TEXT = "to be or not to be\nnaïve 花呗 🙂 <|endoftext|>\nthat is the question\n"

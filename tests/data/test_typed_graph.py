@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from trainshed.data.typed_graph import NodeTypes, read_typed_graph
+from trainshed.data.graphs.typed_graph import NodeTypes, read_typed_graph
 from trainshed.errors import UsageError
 
 

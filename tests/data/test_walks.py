@@ -4,9 +4,9 @@ import pytest
 from support.frequencies import assert_drawn_from, chances
 from trainshed.data.alias import AliasSampler
 from trainshed.data.epochs import PADDING
-from trainshed.data.graph import Graph
-from trainshed.data.walk_corpus import WalkCorpus
-from trainshed.data.walks import random_walks
+from trainshed.data.graphs.graph import Graph
+from trainshed.data.graphs.walk_corpus import WalkCorpus
+from trainshed.data.graphs.walks import random_walks
 from trainshed.errors import InputError
 
 DRAWS = 30_000

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 from support.gpt_reference import random_weights
 from support.jobs import build_job, initialised
 from trainshed.contract import Workspace
-from trainshed.data.tokenizer import Tokenizer
+from trainshed.data.text.tokenizer import Tokenizer
 from trainshed.engine.exporting import export
 from trainshed.errors import UsageError
 from trainshed.jobs import find_job

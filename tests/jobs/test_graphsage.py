@@ -6,7 +6,7 @@ import pytest
 from support.commands import result, trainshed
 from support.jobs import build_job, initialised
 from trainshed.data.examples import digit_graph
-from trainshed.data.node_examples import digits_with_features
+from trainshed.data.nodes.node_examples import digits_with_features
 from trainshed.errors import UsageError
 from trainshed.jobs.graphsage.options import SagePredictOptions
 

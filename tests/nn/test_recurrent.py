@@ -64,6 +64,17 @@ def test_a_stack_follows_its_formulas_and_their_gradients(cell):
         assert (gradients[name].numpy() * nudge).sum() == pytest.approx((up - down) / 2, rel=2e-3)
 
 
+def test_a_drive_for_each_letter_is_a_drive_for_each_token():
+    random, stack = np.random.default_rng(0), Stack("s", CELLS["gru"], layers=2, width=3)
+    shapes = {name: p.shape for name, p in stack.parameters(uniform(1)).items()} | {"e": (4, 3)}
+    values = {name: uniform(1)(random, shape) for name, shape in shapes.items()}
+    tokens = random.integers(4, size=(5, 2))
+    found = with_gradients(lambda v: stack.run_on_tokens(v, v["e"], tokens, None)[-1][0], values)
+    plain = with_gradients(lambda v: stack.run(v, tf.gather(v["e"], tokens), None)[-1][0], values)
+    for ours, theirs in zip(tf.nest.flatten(found), tf.nest.flatten(plain), strict=True):
+        np.testing.assert_allclose(*map(tf.convert_to_tensor, (ours, theirs)), atol=1e-5)
+
+
 @pytest.mark.parametrize("share_real", [0, 0.6, 1])
 def test_the_loss_in_blocks_is_the_masked_cross_entropy(share_real):
     random = np.random.default_rng(0)

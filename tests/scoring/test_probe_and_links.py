@@ -4,7 +4,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.multiclass import OneVsRestClassifier
 
-from trainshed.data.graph import Graph
+from trainshed.data.graphs.graph import Graph
 from trainshed.scoring.links import adamic_adar, link_auc, link_baseline
 from trainshed.scoring.probe import majority_baselines, probe
 

@@ -12,9 +12,9 @@ from safetensors import SafetensorError, safe_open
 
 from trainshed import files
 from trainshed.contract import Array
-from trainshed.data import tokenizer as tokenizers
-from trainshed.data.text_files import first_bytes, read_text
-from trainshed.data.tokenizer import Tokenizer
+from trainshed.data.reading.text_files import first_bytes, read_text
+from trainshed.data.text import tokenizer as tokenizers
+from trainshed.data.text.tokenizer import Tokenizer
 from trainshed.errors import InputError
 
 SPECIALS = ("start", "delimiter", "classify")  # GPT-1's, in order. The last also ends a sentence.

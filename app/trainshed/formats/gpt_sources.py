@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from trainshed.data import tokenizer as tokenizers
-from trainshed.data.text_files import first_bytes
+from trainshed.data.reading.text_files import first_bytes
+from trainshed.data.text import tokenizer as tokenizers
 from trainshed.errors import InputError
 from trainshed.formats import gpt, hugging_face, openai_gpt
 from trainshed.formats.gpt import POSITIONS, TOKENS, GptWeights, Told

@@ -11,8 +11,8 @@ import tokenizers
 from safetensors.numpy import save
 
 from trainshed import files
-from trainshed.data.tokenizer import FILE as TOKENIZER_FILE
-from trainshed.data.tokenizer import Tokenizer
+from trainshed.data.text.tokenizer import FILE as TOKENIZER_FILE
+from trainshed.data.text.tokenizer import Tokenizer
 from trainshed.errors import InputError
 from trainshed.formats.gpt import (
     HEAD,

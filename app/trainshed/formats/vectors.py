@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainshed.contract import Array
-from trainshed.data.node_ids import load_ids, save_ids
+from trainshed.data.nodes.node_ids import load_ids, save_ids
 
 log = logging.getLogger(__name__)
 IDS_FILE = "ids.json"

@@ -37,8 +37,8 @@ def _lstm(product: Product, state: State, drive: Tensor) -> State:
     """The forget gate is biased by one, so that it starts open."""
     hidden, memory = state
     # sigmoid(x) is (1 + tanh(x / 2)) / 2, so one pass of tanh serves all four parts.
-    scale, shift = np.repeat(np.float32([[0.5, 0.5, 1, 0.5], [0, 0.5, 0, 0]]), hidden.shape[1], 1)
-    parts = tf.tanh((drive + product("gates", hidden)) * scale + shift)
+    scale, shift = np.repeat([[0.5, 0.5, 1, 0.5], [0, 0.5, 0, 0]], hidden.shape[1], 1).tolist()
+    parts = tf.tanh((drive + product("gates", hidden)) * tf.constant(scale) + shift)
     write, forget, candidate, read = tf.split(parts, 4, 1)
     memory = 0.5 * ((1 + forget) * memory + (1 + write) * candidate)
     return 0.5 * (1 + read) * tf.tanh(memory), memory

@@ -12,7 +12,7 @@ from typing import Any
 import tomli_w
 
 from trainshed import files, host
-from trainshed.data.text_files import read_settings
+from trainshed.data.reading.text_files import read_settings
 from trainshed.errors import InputError, UsageError
 from trainshed.runs.lock import LOCK, is_locked
 from trainshed.runs.records import Manifest, Result, Showcase

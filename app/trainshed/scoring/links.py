@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse
 
 from trainshed.contract import Array, Baseline
-from trainshed.data.graph import Graph
+from trainshed.data.graphs.graph import Graph
 
 _PAIRS_AT_ONCE = 4096
 

@@ -3,8 +3,8 @@
 from functools import cached_property
 
 from trainshed.contract import Array, Workspace
-from trainshed.data.text_stream import TextStream
-from trainshed.data.tokenizer import Tokenizer
+from trainshed.data.text.text_stream import TextStream
+from trainshed.data.text.tokenizer import Tokenizer
 from trainshed.errors import InputError
 from trainshed.formats import fuel
 from trainshed.jobs.char_rnn.options import CharRnnOptions

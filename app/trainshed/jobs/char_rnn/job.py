@@ -21,8 +21,8 @@ from trainshed.contract import (
     Workspace,
 )
 from trainshed.contract.options import flag
-from trainshed.data import tokenizer
 from trainshed.data.randomness import generator
+from trainshed.data.text import tokenizer
 from trainshed.errors import UsageError
 from trainshed.formats.saved_model import write_language_model
 from trainshed.jobs.char_rnn.corpus import Corpus

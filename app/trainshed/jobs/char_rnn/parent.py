@@ -9,8 +9,8 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from trainshed.contract import Array, Workspace
-from trainshed.data import tokenizer
-from trainshed.data.tokenizer import Tokenizer
+from trainshed.data.text import tokenizer
+from trainshed.data.text.tokenizer import Tokenizer
 from trainshed.errors import InputError
 from trainshed.nn.recurrent import CELLS
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from trainshed.contract import Model, SampleOptions, Tensor, Tensors
-from trainshed.data.tokenizer import Tokenizer
+from trainshed.data.text.tokenizer import Tokenizer
 from trainshed.formats import hugging_face, openai_gpt
 from trainshed.formats.gpt import HEAD, GptWeights, describe_export
 from trainshed.formats.saved_model import write_language_model

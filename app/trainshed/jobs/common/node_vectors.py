@@ -10,12 +10,12 @@ import numpy as np
 
 from trainshed.contract import Array, Baseline, Figures, Model, Workspace
 from trainshed.contract.graph_options import GraphOptions
-from trainshed.data.graph import Graph
-from trainshed.data.graph_files import load_graph
-from trainshed.data.labels import Labels, read_labels
-from trainshed.data.link_split import hold_out_edges, sample_non_edges
-from trainshed.data.node_ids import load_ids, save_ids
-from trainshed.data.text_files import one_file
+from trainshed.data.graphs.graph import Graph
+from trainshed.data.graphs.graph_files import load_graph
+from trainshed.data.graphs.link_split import hold_out_edges, sample_non_edges
+from trainshed.data.nodes.labels import Labels, read_labels
+from trainshed.data.nodes.node_ids import load_ids, save_ids
+from trainshed.data.reading.text_files import one_file
 from trainshed.formats.vectors import IDS_FILE, write_vectors
 from trainshed.scoring.links import dot_products, link_auc, link_baseline
 from trainshed.scoring.neighbors import nearest

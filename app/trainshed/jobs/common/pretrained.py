@@ -13,9 +13,9 @@ from trainshed import files
 from trainshed.contract import Array, Param, Workspace
 from trainshed.contract.options import flag
 from trainshed.contract.text_options import TransformerOptions
-from trainshed.data import tokenizer as tokenizers
 from trainshed.data.randomness import generator
-from trainshed.data.tokenizer import Tokenizer
+from trainshed.data.text import tokenizer as tokenizers
+from trainshed.data.text.tokenizer import Tokenizer
 from trainshed.errors import InputError, UsageError, suggestion
 from trainshed.formats.gpt import POSITIONS, TOKENS, GptWeights, Told
 from trainshed.formats.gpt_sources import read_weights

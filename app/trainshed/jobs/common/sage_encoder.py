@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from trainshed.contract import Array, Batch, Forward, Model, Param, Tensor, Tensors
 from trainshed.data.epochs import PADDING
-from trainshed.data.fanout import NO_PAIRS, sample_neighborhoods
-from trainshed.data.graph import Graph
-from trainshed.data.node_inputs import NodeInputs
+from trainshed.data.graphs.fanout import NO_PAIRS, sample_neighborhoods
+from trainshed.data.graphs.graph import Graph
+from trainshed.data.nodes.node_inputs import NodeInputs
 from trainshed.jobs.common.sage_options import SageOptions
 from trainshed.nn.aggregators import Aggregator
 from trainshed.nn.coattention import WIDENING, co_attend

@@ -6,12 +6,12 @@ from functools import cached_property
 
 from trainshed.contract import Array, Baseline, Batch, Workspace
 from trainshed.contract.text_options import TextOptions
-from trainshed.data import tokenizer as tokenizers
 from trainshed.data.epochs import Epochs, in_order
 from trainshed.data.randomness import key
-from trainshed.data.sequences import Sequences, stream_tokens
-from trainshed.data.text_stream import TextStream
-from trainshed.data.tokenizer import Tokenizer
+from trainshed.data.text import tokenizer as tokenizers
+from trainshed.data.text.sequences import Sequences, stream_tokens
+from trainshed.data.text.text_stream import TextStream
+from trainshed.data.text.tokenizer import Tokenizer
 from trainshed.errors import InputError
 from trainshed.scoring.language import unigram_baselines
 

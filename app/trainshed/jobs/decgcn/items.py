@@ -8,11 +8,11 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from trainshed.contract import Array, Workspace
-from trainshed.data.graph import Graph
-from trainshed.data.graph_assets import load_graph, save_arrays, save_graph
-from trainshed.data.link_split import without_pairs
-from trainshed.data.node_ids import load_ids, save_ids
-from trainshed.data.node_inputs import NodeInputs
+from trainshed.data.graphs.graph import Graph
+from trainshed.data.graphs.graph_assets import load_graph, save_arrays, save_graph
+from trainshed.data.graphs.link_split import without_pairs
+from trainshed.data.nodes.node_ids import load_ids, save_ids
+from trainshed.data.nodes.node_inputs import NodeInputs
 from trainshed.errors import UsageError
 from trainshed.formats.vectors import IDS_FILE
 from trainshed.jobs.common.sage_encoder import Surroundings

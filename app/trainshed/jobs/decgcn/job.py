@@ -20,8 +20,8 @@ from trainshed.contract import (
     Terms,
     Workspace,
 )
+from trainshed.data.graphs.roots import Roots
 from trainshed.data.randomness import key
-from trainshed.data.roots import Roots
 from trainshed.formats.vectors import read_slices, write_matrix, write_vectors
 from trainshed.jobs.common.sage_encoder import Surroundings
 from trainshed.jobs.common.sage_links import LinkModel

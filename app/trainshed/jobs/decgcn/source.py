@@ -7,16 +7,16 @@ import numpy as np
 
 from trainshed.contract import Array
 from trainshed.contract.graph_options import type_numbers
-from trainshed.data.categories import read_categories, slot_categories
-from trainshed.data.euler import EulerGraph
-from trainshed.data.euler_input import euler_input
-from trainshed.data.fanout import NO_PAIRS
-from trainshed.data.features import Features
-from trainshed.data.graph import Graph
-from trainshed.data.graph_files import read_graph
-from trainshed.data.graph_union import among, unite_ids
-from trainshed.data.link_split import hold_out_edges, without_pairs
-from trainshed.data.text_files import one_file, split_tag
+from trainshed.data.graphs.euler import EulerGraph
+from trainshed.data.graphs.euler_input import euler_input
+from trainshed.data.graphs.fanout import NO_PAIRS
+from trainshed.data.graphs.graph import Graph
+from trainshed.data.graphs.graph_files import read_graph
+from trainshed.data.graphs.graph_union import among, unite_ids
+from trainshed.data.graphs.link_split import hold_out_edges, without_pairs
+from trainshed.data.nodes.categories import read_categories, slot_categories
+from trainshed.data.nodes.features import Features
+from trainshed.data.reading.text_files import one_file, split_tag
 from trainshed.errors import InputError, UsageError
 from trainshed.jobs.decgcn.options import RELATIONS, DecgcnOptions
 

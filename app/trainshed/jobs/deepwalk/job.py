@@ -6,8 +6,8 @@ import numpy as np
 from trainshed.contract import Batch, Model, Param, Tensor, Tensors, Terms, Workspace
 from trainshed.data.alias import AliasSampler
 from trainshed.data.epochs import PADDING
+from trainshed.data.graphs.walk_corpus import WalkCorpus
 from trainshed.data.randomness import key, streams
-from trainshed.data.walk_corpus import WalkCorpus
 from trainshed.formats.vectors import write_matrix
 from trainshed.jobs.common.node_vectors import NodeVectors
 from trainshed.jobs.common.table_job import TableJob

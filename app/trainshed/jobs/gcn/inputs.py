@@ -7,9 +7,8 @@ import numpy as np
 import scipy.sparse
 
 from trainshed.contract import Array, Workspace
-from trainshed.data.features import Features, read_features
-from trainshed.data.graph import Graph
-from trainshed.data.graph_assets import (
+from trainshed.data.graphs.graph import Graph
+from trainshed.data.graphs.graph_assets import (
     FEATURES_FILE,
     GRAPH_FILE,
     load_features,
@@ -17,8 +16,9 @@ from trainshed.data.graph_assets import (
     save_features,
     save_graph,
 )
+from trainshed.data.nodes.features import Features, read_features
 from trainshed.data.randomness import generator
-from trainshed.data.text_files import one_file
+from trainshed.data.reading.text_files import one_file
 from trainshed.jobs.common.node_vectors import NodeVectors
 from trainshed.jobs.gcn.options import GcnOptions
 

@@ -20,8 +20,8 @@ from trainshed.contract import (
 )
 from trainshed.contract.layer_options import widths
 from trainshed.data.epochs import Epochs
-from trainshed.data.node_lists import read_node_list
-from trainshed.data.text_files import one_file
+from trainshed.data.nodes.node_lists import read_node_list
+from trainshed.data.reading.text_files import one_file
 from trainshed.errors import UsageError
 from trainshed.jobs.common.node_classes import NodeClasses
 from trainshed.jobs.common.node_vectors import NodeVectors

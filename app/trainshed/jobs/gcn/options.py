@@ -71,7 +71,7 @@ SPEC = JobSpec(
         "select_every": "5epochs",
         "log_every": "20",
     },
-    example=Example("trainshed.data.node_examples:labelled_digits_without_split"),
+    example=Example("trainshed.data.nodes.node_examples:labelled_digits_without_split"),
     scored_input="labels",
     trials=(
         Trial("classes", _SMALL | {"epochs": 36}, "val_accuracy", 0.5),

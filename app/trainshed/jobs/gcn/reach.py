@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from trainshed.contract import Array, Batch, Tensor, Tensors
-from trainshed.data.features import Features
+from trainshed.data.nodes.features import Features
 from trainshed.nn.sparse import Sparse, entries
 
 _ROOTS_AT_ONCE = 1024

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from trainshed.contract import Array, Workspace
-from trainshed.data.tables import Table
-from trainshed.data.text_files import one_file
+from trainshed.data.reading.tables import Table
+from trainshed.data.reading.text_files import one_file
 from trainshed.errors import InputError, UsageError, suggestion
 from trainshed.jobs.gpt_finetune.columns import ROLES
 from trainshed.jobs.gpt_finetune.options import GptFinetuneOptions, weights_by_label

@@ -22,11 +22,11 @@ from trainshed.contract import (
     Terms,
     Workspace,
 )
-from trainshed.data import tokenizer as tokenizers
 from trainshed.data.buckets import BucketedEpochs
 from trainshed.data.epochs import PADDING
 from trainshed.data.randomness import generator
-from trainshed.data.tokenizer import Tokenizer
+from trainshed.data.text import tokenizer as tokenizers
+from trainshed.data.text.tokenizer import Tokenizer
 from trainshed.errors import InputError
 from trainshed.formats.gpt import SPECIALS
 from trainshed.jobs.common.gpt import Gpt

@@ -8,7 +8,7 @@ import numpy as np
 from trainshed.contract import Array, Batch
 from trainshed.data.buckets import bucket_widths
 from trainshed.data.epochs import PADDING
-from trainshed.data.tokenizer import Tokenizer
+from trainshed.data.text.tokenizer import Tokenizer
 from trainshed.jobs.gpt_finetune.rows import Rows
 from trainshed.jobs.gpt_finetune.task import Task
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from trainshed import files
 from trainshed.contract import Array, Workspace
-from trainshed.data.sequences import sentence_tokens
-from trainshed.data.text_stream import TextStream
-from trainshed.data.token_cache import cached_tokens
-from trainshed.data.tokenizer import Tokenizer
+from trainshed.data.text.sequences import sentence_tokens
+from trainshed.data.text.text_stream import TextStream
+from trainshed.data.text.token_cache import cached_tokens
+from trainshed.data.text.tokenizer import Tokenizer
 from trainshed.errors import InputError
 from trainshed.formats.tfrecords import is_tfrecord, read_sequences
 from trainshed.jobs.common.pretrained import Pretrained

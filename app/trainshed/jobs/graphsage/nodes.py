@@ -8,16 +8,16 @@ from safetensors.numpy import load_file
 
 from trainshed.contract import Array, Workspace
 from trainshed.contract.graph_options import type_numbers
-from trainshed.data.euler import EulerGraph
-from trainshed.data.euler_input import euler_input
-from trainshed.data.features import Features, read_features
-from trainshed.data.graph import Graph
-from trainshed.data.graph_assets import GRAPH_FILE, load_graph, save_arrays, save_graph
-from trainshed.data.graph_files import read_graph
-from trainshed.data.labels import Labels, read_labels
-from trainshed.data.node_ids import load_ids, save_ids
-from trainshed.data.node_inputs import NodeInputs
-from trainshed.data.text_files import one_file
+from trainshed.data.graphs.euler import EulerGraph
+from trainshed.data.graphs.euler_input import euler_input
+from trainshed.data.graphs.graph import Graph
+from trainshed.data.graphs.graph_assets import GRAPH_FILE, load_graph, save_arrays, save_graph
+from trainshed.data.graphs.graph_files import read_graph
+from trainshed.data.nodes.features import Features, read_features
+from trainshed.data.nodes.labels import Labels, read_labels
+from trainshed.data.nodes.node_ids import load_ids, save_ids
+from trainshed.data.nodes.node_inputs import NodeInputs
+from trainshed.data.reading.text_files import one_file
 from trainshed.errors import InputError
 from trainshed.formats.vectors import IDS_FILE
 from trainshed.jobs.common.sage_encoder import Surroundings

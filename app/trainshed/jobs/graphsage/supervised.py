@@ -21,10 +21,10 @@ from trainshed.contract import (
     Workspace,
 )
 from trainshed.contract.graph_options import type_numbers
-from trainshed.data.labels import Labels
+from trainshed.data.graphs.roots import Roots
+from trainshed.data.nodes.labels import Labels
+from trainshed.data.nodes.splits import Split
 from trainshed.data.randomness import generator, key
-from trainshed.data.roots import Roots
-from trainshed.data.splits import Split
 from trainshed.errors import UsageError
 from trainshed.formats.vectors import write_vectors
 from trainshed.jobs.common.node_classes import NodeClasses

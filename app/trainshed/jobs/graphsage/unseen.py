@@ -8,16 +8,16 @@ import numpy as np
 import scipy.sparse
 
 from trainshed.contract import Array
-from trainshed.data.edge_files import read_edges
 from trainshed.data.epochs import PADDING
-from trainshed.data.euler import EulerGraph, read_euler
-from trainshed.data.euler_meta import is_euler
-from trainshed.data.features import Features, read_features
-from trainshed.data.graph import Graph
-from trainshed.data.graph_union import among, overlaid, unite_ids
-from trainshed.data.node_ids import number_ids
-from trainshed.data.node_inputs import NodeInputs
-from trainshed.data.text_files import expand, one_file
+from trainshed.data.graphs.edge_files import read_edges
+from trainshed.data.graphs.euler import EulerGraph, read_euler
+from trainshed.data.graphs.euler_meta import is_euler
+from trainshed.data.graphs.graph import Graph
+from trainshed.data.graphs.graph_union import among, overlaid, unite_ids
+from trainshed.data.nodes.features import Features, read_features
+from trainshed.data.nodes.node_ids import number_ids
+from trainshed.data.nodes.node_inputs import NodeInputs
+from trainshed.data.reading.text_files import expand, one_file
 from trainshed.errors import InputError, UsageError
 from trainshed.formats.tsv import tsv_line
 from trainshed.jobs.common.sage_encoder import Surroundings

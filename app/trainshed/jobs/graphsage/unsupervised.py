@@ -18,11 +18,11 @@ from trainshed.contract import (
     Terms,
     Workspace,
 )
-from trainshed.data.graph import Graph
-from trainshed.data.labels import Labels
-from trainshed.data.link_split import without_pairs
+from trainshed.data.graphs.graph import Graph
+from trainshed.data.graphs.link_split import without_pairs
+from trainshed.data.graphs.roots import Roots
+from trainshed.data.nodes.labels import Labels
 from trainshed.data.randomness import key
-from trainshed.data.roots import Roots
 from trainshed.errors import UsageError
 from trainshed.jobs.common.node_vectors import NodeVectors
 from trainshed.jobs.common.sage_encoder import Surroundings

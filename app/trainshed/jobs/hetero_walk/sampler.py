@@ -5,11 +5,11 @@ import numpy as np
 from trainshed.contract import Array
 from trainshed.data.alias import AliasSampler
 from trainshed.data.epochs import PADDING
-from trainshed.data.graph import Graph
+from trainshed.data.graphs.graph import Graph
+from trainshed.data.graphs.typed_graph import NodeTypes
+from trainshed.data.graphs.walks import first_edge_from, pick_between
 from trainshed.data.kernels import kernel, uniform
 from trainshed.data.randomness import key, streams
-from trainshed.data.typed_graph import NodeTypes
-from trainshed.data.walks import first_edge_from, pick_between
 from trainshed.jobs.hetero_walk.metapaths import Guide
 
 _TRIES = 5  # at a negative that is neither the root nor visited

@@ -5,9 +5,9 @@ import numpy as np
 from trainshed.contract import Array
 from trainshed.data.alias import AliasSampler
 from trainshed.data.epochs import PADDING
-from trainshed.data.graph import Graph
+from trainshed.data.graphs.graph import Graph
+from trainshed.data.graphs.walks import random_walks
 from trainshed.data.randomness import key, streams
-from trainshed.data.walks import random_walks
 from trainshed.errors import UsageError
 
 _REPEATS_A_STEP = 32

@@ -13,7 +13,7 @@ from trainshed.contract import (
     Workspace,
 )
 from trainshed.data.epochs import PADDING, Epochs, in_order
-from trainshed.data.graph_assets import GRAPH_FILE, load_graph, save_graph
+from trainshed.data.graphs.graph_assets import GRAPH_FILE, load_graph, save_graph
 from trainshed.jobs.common.node_vectors import EmbedsNodes, NodeVectors
 from trainshed.jobs.sdne.network import AutoEncoder
 from trainshed.jobs.sdne.options import SdneOptions

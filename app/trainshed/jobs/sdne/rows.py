@@ -7,7 +7,7 @@ import scipy.sparse
 
 from trainshed.contract import Array, Batch, Options
 from trainshed.data.epochs import PADDING, Epochs
-from trainshed.data.graph import Graph
+from trainshed.data.graphs.graph import Graph
 from trainshed.nn.sparse import entries
 
 

@@ -5,10 +5,10 @@ from functools import cached_property
 from pathlib import Path
 
 from trainshed.contract import Workspace
-from trainshed.data import tokenizer as tokenizers
-from trainshed.data.pairs import Pair
 from trainshed.data.randomness import generator
-from trainshed.data.tokenizer import Tokenizer
+from trainshed.data.text import tokenizer as tokenizers
+from trainshed.data.text.pairs import Pair
+from trainshed.data.text.tokenizer import Tokenizer
 from trainshed.jobs.seq2seq.examples import Examples, Side, source_side
 from trainshed.jobs.seq2seq.inputs import read_all
 from trainshed.jobs.seq2seq.options import Seq2seqOptions

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.contract.options import flag
-from trainshed.data.pairs import Pair, is_dialogue, read_aligned, read_pairs
-from trainshed.data.text_files import expand, read_text
+from trainshed.data.reading.text_files import expand, read_text
+from trainshed.data.text.pairs import Pair, is_dialogue, read_aligned, read_pairs
 from trainshed.errors import InputError, UsageError
 from trainshed.jobs.seq2seq.options import CHATLEARNER, PERPLEXITY_RULE, Seq2seqOptions
 from trainshed.scoring.bleu import is_spaced

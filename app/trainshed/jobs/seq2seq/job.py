@@ -20,8 +20,8 @@ from trainshed.contract import (
     Terms,
     Workspace,
 )
-from trainshed.data.pairs import read_sources, tidy
-from trainshed.data.text_files import one_file
+from trainshed.data.reading.text_files import one_file
+from trainshed.data.text.pairs import read_sources, tidy
 from trainshed.errors import InputError
 from trainshed.jobs.seq2seq import rates
 from trainshed.jobs.seq2seq.corpus import Corpus

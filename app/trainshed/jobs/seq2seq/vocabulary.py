@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from trainshed.contract import Array
-from trainshed.data.pairs import tidy
-from trainshed.data.tokenizer import KINDS, Tokenizer
+from trainshed.data.text.pairs import tidy
+from trainshed.data.text.tokenizer import KINDS, Tokenizer
 from trainshed.errors import UsageError, suggestion
 
 _LINES_A_CHUNK = 20_000

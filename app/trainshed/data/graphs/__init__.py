@@ -1,0 +1,1 @@
+"""The graph structure, its readers and its samplers."""

@@ -1,0 +1,48 @@
+"""A ready corpus of walks or sentences: one a line, ids or words between spaces."""
+
+import logging
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trainshed.contract import Array
+from trainshed.data.epochs import PADDING
+from trainshed.data.nodes.node_ids import number_ids
+from trainshed.data.reading.text_files import expand, read_chunks
+from trainshed.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+class WalkCorpus:
+    """A line longer than `length` is cut into several walks."""
+
+    def __init__(self, patterns: list[str], length: int):
+        words, sizes = [], []
+        for path in (path for pattern in patterns for path in expand(pattern)):
+            for chunk in read_chunks(path):
+                lines = pc.utf8_trim_whitespace(pc.split_pattern(pa.array([chunk]), "\n").flatten())
+                rows = pc.utf8_split_whitespace(lines.filter(pc.not_equal(lines, "")))
+                words.append(rows.flatten())
+                sizes.append(pc.list_value_length(rows).to_numpy())
+        self.ids, numbered = number_ids(*words)
+        self._tokens, self._length = np.concatenate(numbered), length
+        size = np.concatenate(sizes).astype(np.int64)
+        if size.max() < 2:
+            raise InputError(patterns[0], "no line holds two ids", "Write one walk on each line")
+        pieces, ends = -(-size // length), np.cumsum(size)
+        in_line = np.arange(pieces.sum()) - np.repeat(np.cumsum(pieces) - pieces, pieces)
+        self._starts = np.repeat(ends - size, pieces) + length * in_line
+        self._ends = np.repeat(ends, pieces)
+        self.counts = np.bincount(self._tokens).astype(np.float64)
+        self.is_paired = np.bincount(self._tokens, np.repeat(size > 1, size)) > 0
+        log.info("Read %s walks over %s distinct ids.", f"{len(size):,}", f"{len(self.ids):,}")
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def walks(self, numbers: Array) -> Array:
+        positions = self._starts[numbers][..., None] + np.arange(self._length)
+        real = (positions < self._ends[numbers][..., None]) & (numbers != PADDING)[..., None]
+        return np.where(real, self._tokens.take(positions, mode="clip"), PADDING).astype(np.int32)

@@ -1,0 +1,113 @@
+"""Uniform, weighted and node2vec walks. Each is a function of its start and its random stream."""
+
+import numpy as np
+
+from trainshed.contract import Array
+from trainshed.data.epochs import PADDING
+from trainshed.data.graphs.graph import Graph
+from trainshed.data.kernels import kernel, uniform
+
+_REJECTIONS = 32  # after so many, weighing every neighbour is the cheaper way to the same result
+
+
+def random_walks(
+    graph: Graph, starts: Array, streams: Array, length: int, p: float = 1.0, q: float = 1.0
+) -> Array:
+    """int32 nodes, [*starts.shape, length]. After a dead end, or from no start, come PADDING."""
+    walks = np.full((starts.size, length), PADDING, np.int32)
+    walks[:, 0] = starts.ravel()
+    _walk(
+        graph.offsets,
+        graph.neighbors,
+        graph.cumulative_weights,
+        streams.ravel(),
+        1 / p,
+        1 / q,
+        walks,
+    )
+    return walks.reshape(*starts.shape, length)
+
+
+@kernel
+def pick_edge(offsets: Array, cumulative: Array, node: int, chance: float) -> int:
+    """One of the node's edges, by weight. `cumulative` is empty if all weigh the same."""
+    return pick_between(offsets[node], offsets[node + 1], cumulative, chance)
+
+
+@kernel
+def pick_between(low: int, high: int, cumulative: Array, chance: float) -> int:
+    if len(cumulative) == 0:
+        return int(low + int(chance * (high - low)))
+    target = cumulative[low] + chance * (cumulative[high] - cumulative[low])
+    while high - low > 1:
+        middle = (low + high) // 2
+        if cumulative[middle] <= target:
+            low = middle
+        else:
+            high = middle
+    return int(low)
+
+
+@kernel
+def first_edge_from(offsets: Array, neighbors: Array, source: int, target: int) -> int:
+    """The first of the source's edges that leads to `target` or to a later node."""
+    low, high = offsets[source], offsets[source + 1]
+    while low < high:
+        middle = (low + high) // 2
+        if neighbors[middle] < target:
+            low = middle + 1
+        else:
+            high = middle
+    return int(low)
+
+
+@kernel
+def has_edge(offsets: Array, neighbors: Array, source: int, target: int) -> bool:
+    edge = first_edge_from(offsets, neighbors, source, target)
+    return bool(edge < offsets[source + 1] and neighbors[edge] == target)
+
+
+@kernel
+def _bias(offsets: Array, neighbors: Array, last: int, to: int, back: float, away: float) -> float:
+    if to == last:
+        return back
+    return 1.0 if away == 1.0 or has_edge(offsets, neighbors, last, to) else away
+
+
+@kernel
+def _walk(
+    offsets: Array,
+    neighbors: Array,
+    cumulative: Array,
+    streams: Array,
+    back: float,
+    away: float,
+    walks: Array,
+) -> None:
+    ceiling, floor = max(1.0, back, away), min(1.0, back, away)
+    for row in range(len(walks)):
+        stream, draws = streams[row], 0
+        for hop in range(1, walks.shape[1]):
+            node = walks[row, hop - 1]
+            if node < 0 or offsets[node] == offsets[node + 1]:
+                break
+            last = walks[row, max(0, hop - 2)]
+            for _ in range(_REJECTIONS):
+                chosen = neighbors[pick_edge(offsets, cumulative, node, uniform(stream, draws))]
+                draws += 2
+                if hop == 1 or floor == ceiling:
+                    break
+                height = ceiling * uniform(stream, draws - 1)
+                if height < floor or height < _bias(offsets, neighbors, last, chosen, back, away):
+                    break
+            else:
+                total = 0.0  # a reservoir of one, over the biased weights
+                for edge in range(offsets[node], offsets[node + 1]):
+                    weight = _bias(offsets, neighbors, last, neighbors[edge], back, away)
+                    if len(cumulative):
+                        weight *= cumulative[edge + 1] - cumulative[edge]
+                    total += weight
+                    if uniform(stream, draws) * total < weight:
+                        chosen = neighbors[edge]
+                    draws += 1
+            walks[row, hop] = chosen

@@ -1,0 +1,55 @@
+"""Which nodes to train on, to validate on and to test on."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from trainshed.contract import Array
+from trainshed.data.nodes.labels import NODE_COLUMNS, rows_of
+from trainshed.data.nodes.node_ids import find_rows
+from trainshed.data.randomness import generator
+from trainshed.data.reading.fields import read_fields
+
+_PART_COLUMNS = ("split", "set", "part", "subset", "partition", "role", "mask")
+_PARTS = {"train": 0, "training": 0, "val": 1, "valid": 1, "validation": 1, "dev": 1, "test": 2}
+
+
+class Split(NamedTuple):
+    """Rows of the graph, ascending. A node is in one part at most."""
+
+    train: Array
+    val: Array
+    test: Array
+
+    def among(self, nodes: Array) -> "Split":
+        return Split(*(np.intersect1d(part, nodes) for part in self))
+
+
+def read_split(path: Path, ids: list[str]) -> Split:
+    fields = read_fields(path, (*NODE_COLUMNS, *_PART_COLUMNS))
+    node, part = fields.find(NODE_COLUMNS), fields.find(_PART_COLUMNS)
+    node, part = (0, 1) if node is None or part is None else (node, part)
+    named, words = fields.column(node, "node"), fields.column(part, "part")
+    spellings = find_rows(list(_PARTS), pc.utf8_lower(words))
+    if (spellings < 0).any():
+        row = int(spellings.argmin())
+        problem = f"{words[row].as_py()[:40]!r} is not a part of a split"
+        raise fields.error(row, problem, "Write a node, then train, val or test")
+    parts, rows = np.array(list(_PARTS.values()))[spellings], rows_of(path, named, ids)
+    first_seen = pc.index_in(named, value_set=named).to_numpy()
+    if (torn := np.flatnonzero(parts != parts[first_seen])).size:
+        row = int(torn[0])
+        problem = (
+            f"{named[row].as_py()!r} is in another part on line {fields.lines[first_seen[row]]}"
+        )
+        raise fields.error(row, problem, "Keep one of them")
+    return Split(*(np.unique(rows[(parts == n) & (rows >= 0)]) for n in range(3)))
+
+
+def default_split(nodes: Array, seed: int) -> Split:
+    """A fifth of `nodes` to validate on, a fifth to test on, and the rest to train on."""
+    fifth = round(len(nodes) / 5)
+    val, test, train = np.split(generator(seed, "split").permutation(nodes), [fifth, 2 * fifth])
+    return Split(np.sort(train), np.sort(val), np.sort(test))

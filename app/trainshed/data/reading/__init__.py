@@ -1,0 +1,1 @@
+"""The one layer through which users' files are opened, decoded and cut into fields."""

@@ -1,0 +1,91 @@
+"""Cuts a run of tokens into the inputs and targets of a language model."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+import trainshed
+from trainshed import files
+from trainshed.contract import Array, Batch
+from trainshed.data.epochs import PADDING
+from trainshed.data.text.text_stream import TextStream
+from trainshed.data.text.token_cache import cached_tokens
+from trainshed.data.text.tokenizer import Tokenizer
+
+_SCAN = 1 << 24
+_PIECE = 1 << 16  # characters; several at once keep the tokenizer's threads busy
+
+
+class Sequences:
+    """Windows of a stream, or whole sentences if `start` is the token that begins each."""
+
+    def __init__(self, tokens: Array, length: int, start: int | None = None):
+        self.tokens, self.length = tokens, length
+        self._starts = None
+        if start is not None:
+            found = [n + np.flatnonzero(part == start) for n, part in self._parts()]
+            self._starts = np.concatenate([*found, [len(tokens)]]).astype(np.int64)
+
+    def __len__(self) -> int:
+        if self._starts is not None:
+            return len(self._starts) - 1
+        return -(-max(0, len(self.tokens) - 1) // self.length)
+
+    def batch(self, numbers: Array, shift: int = 0) -> Batch:
+        """`shift` moves every window along, so that epochs need not cut at the same places."""
+        if self._starts is None:
+            first, end = numbers * self.length + shift, np.full(len(numbers), len(self.tokens))
+            first = np.where(first >= len(self.tokens) - 1, 0, first)
+        else:
+            first, end = self._starts[numbers], self._starts[numbers + 1]
+        positions = first[:, None] + np.arange(self.length + 1)
+        real = (positions < end[:, None]) & (numbers != PADDING)[:, None]
+        window = np.where(real, self.tokens.take(positions, mode="clip"), 0).astype(np.int32)
+        mask = real[:, 1:].astype(np.float32)
+        return {"tokens": window[:, :-1], "targets": window[:, 1:], "mask": mask}
+
+    def counts(self, vocabulary: int) -> Array:
+        """How often each token is a target."""
+        counts = sum(np.bincount(part, minlength=vocabulary) for _, part in self._parts())
+        never_targets = self.tokens[[0] if self._starts is None else self._starts[:-1]]
+        return np.asarray(counts - np.bincount(never_targets, minlength=vocabulary))
+
+    def _parts(self) -> Iterator[tuple[int, Array]]:
+        return ((n, self.tokens[n : n + _SCAN]) for n in range(0, len(self.tokens), _SCAN))
+
+
+def stream_tokens(text: TextStream, tokenizer: Tokenizer, cache: Path) -> Array:
+    def tokenize() -> Iterator[Array]:
+        for chunk in text:
+            yield from tokenizer.encode_each(list(_pieces(chunk)))
+
+    return cached_tokens(cache, _identity(text, tokenizer), tokenizer.size, tokenize)
+
+
+def sentence_tokens(text: TextStream, tokenizer: Tokenizer, cache: Path, longest: int) -> Array:
+    """Each line cut to `longest` tokens, between the two ids that follow the vocabulary."""
+    start, end = [tokenizer.size], [tokenizer.size + 1]
+
+    def tokenize() -> Iterator[Array]:
+        for chunk in text:
+            lines = [line.strip() for line in chunk.split("\n") if line.strip()]
+            for ids in tokenizer.encode_each(lines):
+                yield np.concatenate([start, ids[:longest], end])
+
+    return cached_tokens(cache, _identity(text, tokenizer, longest), tokenizer.size + 2, tokenize)
+
+
+def _identity(text: TextStream, tokenizer: Tokenizer, *more: int) -> str:
+    return files.digest(trainshed.__version__, text.identity(), tokenizer.inner.to_str(), more)
+
+
+def _pieces(chunk: str) -> Iterator[str]:
+    """Cut after a line break, or else before a space, so that no word is split."""
+    start = 0
+    while start < len(chunk):
+        near = start + _PIECE
+        after_break, space = chunk.find("\n", near, near + _PIECE) + 1, chunk.find(" ", near)
+        stop = after_break or (space if space > 0 else len(chunk))
+        yield chunk[start:stop]
+        start = stop

@@ -119,7 +119,7 @@ def _on_cora(job: str) -> Race:
 
 RACES = [
     Race(
-        "deepwalk, BlogCatalog",
+        "deepwalk, BlogCatalog, 40 walks of 40",
         "deepwalk",
         f"--data={_BLOGS}",
         "micro_f1",
@@ -127,11 +127,11 @@ RACES = [
         labels=_BLOG_LABELS,
     ),
     Race(
-        "node2vec, BlogCatalog",
+        "node2vec, BlogCatalog, 10 walks of 80",
         "deepwalk",
-        f"--data={_BLOGS} --p=0.25 --q=0.25",
+        f"--data={_BLOGS} --p=0.25 --q=0.25 --preset=node2vec",
         "micro_f1",
-        (Peer("PecanPy", f"{_SKIPGRAM} pecanpy 40 40 {_BLOGS}", 6, by="seconds"),),
+        (Peer("PecanPy", f"{_SKIPGRAM} pecanpy 10 80 {_BLOGS}", 6, by="seconds"),),
         labels=_BLOG_LABELS,
     ),
     Race(
@@ -152,7 +152,7 @@ RACES = [
         vectors="export/types/paper",
     ),
     _gpt(128, 64, 200),
-    _gpt(256, 128, 80),
+    _gpt(256, 128, 70),
     Race(
         "gpt-finetune, distilgpt2 on 2,000 rows of SST-2",
         "gpt-finetune",

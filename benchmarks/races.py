@@ -138,7 +138,7 @@ RACES = [
         "hetero-walk, ACM",
         "hetero-walk",
         "--data=paper:author={data}/acm/pa.txt --data=paper:subject={data}/acm/ps.txt "
-        "--log-every=2048",
+        "--dim=128 --epochs=65 --log-every=8192",
         "micro_f1",
         (
             Peer(

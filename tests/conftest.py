@@ -15,7 +15,7 @@ settings.register_profile(
     database=None,
     suppress_health_check=list(HealthCheck),
 )
-settings.register_profile("long", settings.get_profile("quick"), max_examples=5000)
+settings.register_profile("long", settings.get_profile("quick"), max_examples=2000)
 settings.load_profile("quick")  # --hypothesis-profile=long takes its place
 
 

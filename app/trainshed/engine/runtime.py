@@ -34,7 +34,7 @@ def load(compile_cache: Path | None = None) -> Any:
 
 @functools.cache
 def _loaded() -> Any:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # at 2, a CUDA build with no GPU complains
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
     # Otherwise an assignment to a remote variable can be overtaken by the next step.
     os.environ["TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE"] = "false"

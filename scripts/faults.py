@@ -53,13 +53,12 @@ class Subject:
         often = {"data": "example", "threads": 1, "log_every": 1, "checkpoint_every": 2, "keep": 2}
         self.options = overlay(find_job(job).trials[0].options, often, {"steps": 60}, more)
         self.run = RunFolder(scratch / "run")
-        self.expect(0, out=scratch / "unbroken", checkpoint_every="never")
+        self.expect(0, cold=True, out=scratch / "unbroken", checkpoint_every="never")
         self.expected = RunFolder(scratch / "unbroken").result()
 
-    def train(self, trip: Trip = (), **more: Any) -> Ending:
-        return run_child(
-            ["train", self.job], self.options | {"out": self.run.path} | more, trip=trip
-        )
+    def train(self, trip: Trip = (), cold: bool = False, **more: Any) -> Ending:
+        options = self.options | {"out": self.run.path} | more
+        return run_child(["train", self.job], options, trip=trip, cold=cold)
 
     def expect(self, code: int, says: str = "", trip: Trip = (), **more: Any) -> None:
         ending = self.train(trip, **more)
@@ -97,7 +96,7 @@ def kills(job: str, count: int, seed: int, scratch: Path) -> Counter[str]:
     def moment(kind: str) -> tuple[str, Trip]:
         nonlocal place
         if kind == "start":
-            return "at start-up", ("seconds", chance.uniform(0, 2.5))
+            return "at start-up", ("seconds", chance.uniform(0, 1.5))
         if kind == "step":
             return "in a step", ("inside", "_advance", chance.randint(1, 4))
         if kind == "save":

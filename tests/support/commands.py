@@ -5,9 +5,11 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
+from trainshed.api.forking import run_module
 from trainshed.contract.options import as_flags as flags
 
 ROOT = Path(__file__).parents[2]
@@ -16,19 +18,25 @@ COMMAND = [sys.executable, "-m", "trainshed"]
 
 def trainshed(*arguments, code=0, trip=None, env=None, stdin=None, **options):
     """`trip` is a signal and the moment for it, as the tripwire takes them."""
-    tripwire = [sys.executable, "-m", "trainshed.cli.tripwire", *(trip or ())]
-    command = [*(tripwire if trip else COMMAND), *arguments, *flags(options)]
-    done = subprocess.run(
-        list(map(str, command)),
-        capture_output=True,
-        text=True,
-        input=stdin or "",
-        env=os.environ | (env or {}),
-        timeout=900,
-    )
+    module = ["trainshed.cli.tripwire", *trip] if trip else ["trainshed"]
+    words = list(map(str, [*module, *arguments, *flags(options)]))
+    if arguments[0] in ("train", "resume") and not env:
+        done = _forked(words)
+    else:
+        streams = {"capture_output": True, "text": True, "input": stdin or ""}
+        command = [sys.executable, "-m", *words]
+        done = subprocess.run(command, env=os.environ | (env or {}), timeout=900, **streams)
     assert done.returncode in (code if isinstance(code, tuple) else [code]), done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def _forked(words):
+    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+        code = run_module(words, os.environ, stdout, stderr)
+        stdout.seek(0)
+        stderr.seek(0)
+        return subprocess.CompletedProcess(words, code, stdout.read(), stderr.read())
 
 
 def at_step(signal_name, step):

@@ -93,7 +93,8 @@ class Check:
     def _train(self, name: str, stop: tuple[str, int] | None = None, /, **more: Any) -> RunFolder:
         out, trip = self._scratch / name, (stop[0], "log", f"^step {stop[1]}/") if stop else ()
         options = overlay(self._options, more, {"out": out})
-        ending = run_child(["train", self._spec.argument], options, trip=trip)
+        is_reference = name in ("reference", "alone")  # forks of one process share a hash seed
+        ending = run_child(["train", self._spec.argument], options, trip=trip, cold=is_reference)
         if ending.code == UsageError.exit_code:
             raise UsageError(ending.cause)
         if ending.code != (_CODES[stop[0]] if stop else 0):

@@ -1,13 +1,11 @@
 """Trainshed in a process of its own, for the commands that need several runs."""
 
 import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
+from trainshed.api.forking import run_module
 from trainshed.contract.options import as_flags
 from trainshed.engine.hooks import Hooks
 
@@ -31,17 +29,20 @@ def run_child(
     *,
     trip: Sequence[object] = (),
     hooks: Hooks | None = None,
+    cold: bool = False,
 ) -> Ending:
     """`trip` is a signal and the moment for it, as `trainshed.cli.tripwire` takes them."""
     module = ["trainshed.cli.tripwire", *trip] if trip else ["trainshed"]
-    command = [sys.executable, "-m", *map(str, [*module, *arguments]), *as_flags(options)]
+    words = [*map(str, [*module, *arguments]), *as_flags(options)]
+    env = os.environ | {ATTACHED: "1"}
     with tempfile.TemporaryFile("w+", errors="replace") as log:
-        streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
-        with subprocess.Popen(command, env=os.environ | {ATTACHED: "1"}, **streams) as child:
-            while child.returncode is None:
-                if hooks and hooks.stop_requested:
-                    child.terminate()
-                with suppress(subprocess.TimeoutExpired):
-                    child.wait(0.2)
+        code = run_module(
+            words,
+            env,
+            log,
+            log,
+            cold=cold,
+            should_stop=lambda: bool(hooks and hooks.stop_requested),
+        )
         log.seek(0)
-        return Ending(child.returncode, log.read())
+        return Ending(code, log.read())

@@ -29,11 +29,6 @@ def load(compile_cache: Path | None = None) -> Any:
     """Imports TensorFlow, quietly, and without yet making a device."""
     if compile_cache:  # XLA reads its flags when it first compiles
         _add_flags("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory='{compile_cache}'")
-    return _loaded()
-
-
-@functools.cache
-def _loaded() -> Any:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # at 2, a CUDA build with no GPU complains
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
     # Otherwise an assignment to a remote variable can be overtaken by the next step.
@@ -43,6 +38,11 @@ def _loaded() -> Any:
     with suppress(metadata.PackageNotFoundError):  # ptxas and libdevice, from the CUDA wheels
         nvcc = metadata.distribution("nvidia-cuda-nvcc-cu12").locate_file("nvidia/cuda_nvcc")
         _add_flags("XLA_FLAGS", f"--xla_gpu_cuda_data_dir={nvcc}")
+    return _imported()
+
+
+@functools.cache
+def _imported() -> Any:
     _keep_freed_memory()
     _import_without_keras()
     tf = importlib.import_module("tensorflow")

@@ -82,7 +82,7 @@ def test_precedence(tmp_path, monkeypatch, messages):
     )
     config.write_text("layrs = 3\n")
     with pytest.raises(
-        UsageError, match=r"options\.toml: There is no option layrs. Did you mean layers"
+        UsageError, match=r"options\.toml, line 1: There is no option layrs. Did you mean layers"
     ):
         gather(spec, {"config": config})
 

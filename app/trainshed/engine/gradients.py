@@ -130,10 +130,17 @@ class ShardPrograms:
         return total
 
     def probe(self, batch: Tensors, device: str) -> list[Tensor]:
-        """One shard's raw outputs on `device`, to compare workers by."""
+        """One shard's raw outputs on `device`, to compare workers by.
+
+        Parameters get noise, small and then large: processors agree on products of zeros, and
+        nearly always on `exp` near zero.
+        """
         params = self._weights.dense_values([device])[device] | self._weights.inputs(device, batch)
+        outputs = []
         with tf.device(device):
-            for name in params.keys() & self._weights.params.keys():
-                # Many parameters start as zeros, which every processor multiplies alike.
-                params[name] += tf.random.stateless_uniform(params[name].shape, [0, 0]) / 16
-            return list(tf.nest.flatten(self._gradient(params, batch, None)))
+            for size in (1 / 16, 1):
+                for n, name in enumerate(sorted(params.keys() & self._weights.params.keys())):
+                    shape = params[name].shape
+                    params[name] += tf.random.stateless_uniform(shape, [n, 0], -size, size)
+                outputs += tf.nest.flatten(self._gradient(dict(params), batch, None))
+        return outputs

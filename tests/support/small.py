@@ -1,5 +1,7 @@
 """A run so small that tests of the engine can afford many, and a way to train it in-process."""
 
+import os
+
 from trainshed.api import training
 from trainshed.api.catalog import job_of
 from trainshed.contract.options import overlay
@@ -47,10 +49,15 @@ class At(Hooks):
         self.stop_requested = step == self._stop
 
 
+def _here():
+    return HERE | {"cache_dir": os.environ["TRAINSHED_CACHE_DIR"]}
+
+
 def train(out, options, hooks=None, job="deepwalk", **more):
-    return training.train(find_job(job), out, overlay(HERE, options, more), hooks or Hooks()).result
+    given = overlay(_here(), options, more)
+    return training.train(find_job(job), out, given, hooks or Hooks()).result
 
 
 def resume(out, hooks=None, from_step=None, **given):
     run = RunFolder.open(out)
-    return training.resume(job_of(run), run, HERE | given, hooks or Hooks(), from_step).result
+    return training.resume(job_of(run), run, _here() | given, hooks or Hooks(), from_step).result

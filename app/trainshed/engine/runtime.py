@@ -6,6 +6,7 @@ import gc
 import importlib
 import logging
 import os
+import re
 import sys
 from contextlib import suppress
 from importlib import metadata
@@ -22,22 +23,25 @@ _XLA_FLAGS = (
     "--xla_gpu_exclude_nondeterministic_ops=true",
     "--xla_gpu_autotune_level=0",  # autotuning would pick kernels by the clock
 )
+_CACHE_FLAG = "--tf_xla_persistent_cache_directory="
 _started: dict[str, Any] = {}
 
 
 def load(compile_cache: Path | None = None) -> Any:
     """Imports TensorFlow, quietly, and without yet making a device."""
     if compile_cache:  # XLA reads its flags when it first compiles
-        _add_flags("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory='{compile_cache}'")
+        # A parent's folder must not be inherited, since this process has not checked its entries.
+        others = re.sub(rf"{_CACHE_FLAG}('[^']*'|\S*) ?", "", os.environ.get("TF_XLA_FLAGS", ""))
+        os.environ["TF_XLA_FLAGS"] = f"{_CACHE_FLAG}'{compile_cache}' {others}".strip()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # at 2, a CUDA build with no GPU complains
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
     # Otherwise an assignment to a remote variable can be overtaken by the next step.
     os.environ["TF_ENABLE_EAGER_CLIENT_STREAMING_ENQUEUE"] = "false"
     os.environ["GRPC_FAIL_FAST"] = "true"  # a dead peer is an error, not an endless wait
-    _add_flags("XLA_FLAGS", *_XLA_FLAGS)
+    _add_xla_flags(*_XLA_FLAGS)
     with suppress(metadata.PackageNotFoundError):  # ptxas and libdevice, from the CUDA wheels
         nvcc = metadata.distribution("nvidia-cuda-nvcc-cu12").locate_file("nvidia/cuda_nvcc")
-        _add_flags("XLA_FLAGS", f"--xla_gpu_cuda_data_dir={nvcc}")
+        _add_xla_flags(f"--xla_gpu_cuda_data_dir={nvcc}")
     return _imported()
 
 
@@ -119,10 +123,10 @@ def processor(gpus: list[Any]) -> str:
     return ", ".join(sorted({gpu.get("device_name", "GPU") for gpu in details})) or host.processor()
 
 
-def _add_flags(variable: str, *flags: str) -> None:
-    theirs = os.environ.get(variable, "")
+def _add_xla_flags(*flags: str) -> None:
+    theirs = os.environ.get("XLA_FLAGS", "")
     missing = [flag for flag in flags if flag.partition("=")[0] not in theirs]
-    os.environ[variable] = " ".join([*missing, theirs]).strip()
+    os.environ["XLA_FLAGS"] = " ".join([*missing, theirs]).strip()
 
 
 def _keep_freed_memory() -> None:

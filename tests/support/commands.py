@@ -20,7 +20,7 @@ def trainshed(*arguments, code=0, trip=None, env=None, stdin=None, **options):
     """`trip` is a signal and the moment for it, as the tripwire takes them."""
     module = ["trainshed.cli.tripwire", *trip] if trip else ["trainshed"]
     words = list(map(str, [*module, *arguments, *flags(options)]))
-    if arguments[0] in ("train", "resume") and not env:
+    if not env and arguments[0] in ("train", "resume"):
         done = _forked(words)
     else:
         streams = {"capture_output": True, "text": True, "input": stdin or ""}

@@ -21,7 +21,7 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("deepwalk")
     (folder / "edges").write_text("a é\né 中\n中 a\na sink\nloop loop\nalone\n", "utf-8")
     options = {"data": folder / "edges", "directed": True, "dim": 5, "walk_length": 8}
-    done = trainshed("train", "deepwalk", out=folder / "run", **options)
+    done = trainshed("train", "deepwalk", out=folder / "run", lr=0.025, **options)
     return folder / "run" / "export", done.stderr
 
 
@@ -31,14 +31,8 @@ def test_every_node_gets_a_finite_row_and_untrained_ones_are_reported(trained):
     assert ids == ["a", "é", "中", "loop", "sink", "alone"]
     assert vectors.shape == np.load(export / "contexts.npy").shape == (6, 5)
     assert np.isfinite(vectors).all()
-    assert (np.abs(vectors).max(axis=1) > 0.5 / 5).tolist() == [
-        1,
-        1,
-        1,
-        0,
-        1,
-        0,
-    ]  # beyond its start
+    is_beyond_its_start = np.abs(vectors).max(axis=1) > 0.5 / 5
+    assert is_beyond_its_start.tolist() == [1, 1, 1, 0, 1, 0]
     assert "1 dead ends" in said
     assert "mean nothing: 2, such as 'loop'" in said
 

@@ -50,6 +50,7 @@ def test_every_command_in_the_manual_has_real_flags_and_values(page, placement, 
         assert used <= allowed, line
 
 
+@pytest.mark.thorough
 def test_the_tutorial_runs_as_written(tmp_path):
     prelude = f'trainshed() {{ {ROOT}/scripts/run "$@"; }}\nset -e\n'
     script = prelude + "".join(blocks(ROOT / "docs/tutorial.md"))

@@ -7,6 +7,7 @@ import re
 import shlex
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,7 +36,7 @@ class CommandHooks(Hooks):
         super().__init__()
         self._recovery = json.loads(os.environ.get(_RECOVERY, "{}"))
         self.lost_tasks = tuple(self._recovery.get("lost", ()))
-        self._step = 0
+        self._step, self._recovering = 0, threading.Lock()
         process.signals.defer = self._ask_to_stop
 
     def _ask_to_stop(self) -> bool:
@@ -48,6 +49,7 @@ class CommandHooks(Hooks):
 
     def peer_frozen(self, error: PeerLostError) -> NoReturn:
         """Recovers in a fresh process, which has no stale connection and resumes as any does."""
+        self._recovering.acquire()  # the watchdog and the main thread may both notice the loss
         display.end_progress()
         furthest = self._recovery.get("step", 0)
         tries = 1 if self._step > furthest else self._recovery.get("tries", 0) + 1

@@ -1,4 +1,4 @@
-"""Time and memory on generated data. It prints the tables in docs/benchmarks.md.
+"""Time and memory on generated data. It prints the table in docs/scale.md.
 
 python benchmarks/scale.py SCRATCH [graph] [corpus] [table] [tenfold] [late]
 

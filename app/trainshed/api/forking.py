@@ -55,7 +55,7 @@ def _server() -> socket.socket:
     with theirs:
         env = {"OPENBLAS_NUM_THREADS": "1", **os.environ}  # as the command line sets it
         command = [sys.executable, "-m", __name__]
-        subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL, env=env)
+        subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, env=env)
     return ours
 
 

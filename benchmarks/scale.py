@@ -2,7 +2,7 @@
 
 python benchmarks/scale.py SCRATCH [graph] [corpus] [table] [tenfold] [late]
 
-SCRATCH needs room for 30 GB. Run it on an idle machine.
+SCRATCH needs room for 45 GB. Run it on an idle machine.
 """
 
 import os

@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from trainshed.api.children import ATTACHED
 from trainshed.api.forking import run_module
 from trainshed.contract.options import as_flags as flags
 
@@ -33,7 +34,10 @@ def trainshed(*arguments, code=0, trip=None, env=None, stdin=None, **options):
 
 def _forked(words):
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
-        code = run_module(words, os.environ, stdout, stderr)
+        env, deadline = os.environ | {ATTACHED: "1"}, time.monotonic() + 900
+        code = run_module(
+            words, env, stdout, stderr, should_stop=lambda: time.monotonic() > deadline
+        )
         stdout.seek(0)
         stderr.seek(0)
         return subprocess.CompletedProcess(words, code, stdout.read(), stderr.read())

@@ -5,7 +5,7 @@ import pytest
 
 from trainshed.contract.graph_options import GraphOptions
 from trainshed.data.graphs.euler import read_euler
-from trainshed.data.graphs.graph_files import load_graph
+from trainshed.data.graphs.graph_files import described_graph
 from trainshed.errors import InputError, UsageError
 
 LARGEST = 2**64 - 1
@@ -51,13 +51,13 @@ def test_nodes_edges_and_slots_are_in_the_order_of_the_ids(tmp_path, caplog):
 def test_options_choose_roots_and_edges_from_a_folder_of_parts(tmp_path):
     write(tmp_path, NODES[:1])
     (tmp_path / "ppi_more.json").write_text("\n".join(map(json.dumps, NODES[1:])))
-    graph = load_graph(GraphOptions(data=str(tmp_path), node_types="0", edge_types="0"))
+    graph = described_graph(GraphOptions(data=str(tmp_path), node_types="0", edge_types="0"))
     assert (graph.edges, graph.directed) == (1, False)
     np.testing.assert_array_equal(graph.root_weights, [0.5, 1, 0])
     with pytest.raises(UsageError, match="no node of type 5; it has: 0, 1"):
-        load_graph(GraphOptions(data=str(tmp_path), node_types="0,5"))
+        described_graph(GraphOptions(data=str(tmp_path), node_types="0,5"))
     with pytest.raises(InputError, match="no root has an edge"):
-        load_graph(GraphOptions(data=str(tmp_path), node_types="1", edge_types="0"))
+        described_graph(GraphOptions(data=str(tmp_path), node_types="1", edge_types="0"))
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_a_bad_node_is_named_by_its_line(tmp_path, node, message):
 def test_a_named_meta_file_wins_over_the_one_beside(tmp_path):
     graph, other = write(tmp_path, meta=META | {"edge_type_num": 1}), tmp_path / "counts"
     other.write_text(json.dumps(META))
-    assert load_graph(GraphOptions(data=str(graph), meta=str(other))).edges == 3
+    assert described_graph(GraphOptions(data=str(graph), meta=str(other))).edges == 3
     with pytest.raises(InputError, match="not Euler's meta file"):
         read_euler(graph, graph)
 
@@ -87,4 +87,4 @@ def test_a_named_meta_file_wins_over_the_one_beside(tmp_path):
 def test_eulers_options_are_refused_for_other_files(tmp_path):
     (tmp_path / "edges").write_text("1 2\n")
     with pytest.raises(UsageError, match="--edge-types is for Euler"):
-        load_graph(GraphOptions(data=str(tmp_path / "edges"), edge_types="0"))
+        described_graph(GraphOptions(data=str(tmp_path / "edges"), edge_types="0"))

@@ -50,8 +50,9 @@ def test_sigterm_at_start_up_and_a_damaged_cache(options, unbroken, tmp_path):
     trainshed("train", "deepwalk", **options, trip=("SIGTERM", "log", "^Read "), code=143)
     trainshed("train", "deepwalk", **options, trip=("SIGTERM", "before", 2), code=143)
     assert result(options["out"])["status"] == "interrupted"
-    entries = [path for kind in ("*.pb", "*.nb?") for path in options["cache_dir"].rglob(kind)]
-    assert {path.suffix for path in entries} == {".pb", ".nbi", ".nbc"}
+    kinds = {".pb", ".nbi", ".nbc", ".safetensors"}
+    entries = [path for path in options["cache_dir"].rglob("*") if path.suffix in kinds]
+    assert {path.suffix for path in entries} == kinds
     for path in entries:
         path.write_bytes(path.read_bytes()[:40])
     trainshed("resume", options["out"], cache_dir=options["cache_dir"])

@@ -160,7 +160,7 @@ class Options(Declared):
     lr_file: str | None = option(
         None, "A file to watch: rate, decay epochs, decay rate and epochs, one a line.", _PLACE
     )
-    cache_dir: str | None = option(None, "Holds tokens and compiled programs.", _PLACE)
+    cache_dir: str | None = option(None, "Holds tokens, graphs and compiled programs.", _PLACE)
     heartbeat_file: str | None = option(None, "Touched every few seconds, for a probe.", _PLACE)
     profile: str | None = option(None, "Steps to profile, as FIRST:LAST.", _PLACE)
     device: Literal["auto", "cpu", "gpu"] = option(

@@ -14,7 +14,7 @@ from trainshed.contract import Array
 from trainshed.data.graphs.euler_meta import is_euler
 from trainshed.data.reading.fields import Fields, column_name, read_fields
 from trainshed.data.reading.matrix_files import matrix_format, read_matrix
-from trainshed.data.reading.parquet_files import is_parquet, read_table
+from trainshed.data.reading.parquet_files import is_parquet, read_parquet
 from trainshed.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -134,7 +134,7 @@ def _from_matrix(path: Path, square: bool) -> EdgeList:
 
 
 def _from_parquet(path: Path, layout: str, names: tuple[tuple[str, ...], ...]) -> EdgeList:
-    table = read_table(path)
+    table = read_parquet(path)
     source, target, weight = map(table.find, names)
     if source is None or target is None:
         width = {"edgelist": 2, "weighted": 3}.get(layout, 2 + (weight == 2))

@@ -1,6 +1,7 @@
 """A graph and its features as files of a run, so that it can be used without its inputs."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -12,23 +13,31 @@ from trainshed.data.nodes.features import Features
 
 GRAPH_FILE = "graph.safetensors"
 FEATURES_FILE = "features.safetensors"
+_ARRAYS = ("offsets", "neighbors", "weights", "root_weights")
 
 
 def save_arrays(path: Path, **arrays: Array) -> None:
-    path.write_bytes(save({name: np.ascontiguousarray(array) for name, array in arrays.items()}))
+    path.write_bytes(_packed(**arrays))
+
+
+def _packed(**arrays: Array | None) -> bytes:
+    return bytes(save({k: np.ascontiguousarray(v) for k, v in arrays.items() if v is not None}))
+
+
+def graph_bytes(graph: Graph) -> bytes:
+    """Without its ids, which `node_ids.save_ids` keeps."""
+    arrays = {name: getattr(graph, name) for name in _ARRAYS}
+    return _packed(**arrays, directed=np.array([graph.directed]))
 
 
 def save_graph(path: Path, graph: Graph) -> None:
-    """Without its ids, which `node_ids.save_ids` keeps."""
-    arrays = {"offsets": graph.offsets, "neighbors": graph.neighbors}
-    weights = {} if graph.weights is None else {"weights": graph.weights}
-    save_arrays(path, **arrays, **weights, directed=np.array([graph.directed]))
+    path.write_bytes(graph_bytes(graph))
 
 
 def load_graph(path: Path, ids: list[str]) -> Graph:
     found = load_file(path)
-    directed = bool(found["directed"][0])
-    return Graph(ids, found["offsets"], found["neighbors"], found.get("weights"), directed)
+    arrays: dict[str, Any] = {name: found.get(name) for name in _ARRAYS}
+    return Graph(ids, directed=bool(found["directed"][0]), **arrays)
 
 
 def save_features(path: Path, features: Features) -> None:

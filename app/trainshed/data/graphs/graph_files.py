@@ -21,7 +21,7 @@ from trainshed.errors import InputError, UsageError
 log = logging.getLogger(__name__)
 
 
-def load_graph(options: GraphOptions) -> Graph:
+def described_graph(options: GraphOptions) -> Graph:
     """The graph that a job's options describe."""
     o, paths = options, _files(options.data)
     if _in_euler_format(paths, o.format):

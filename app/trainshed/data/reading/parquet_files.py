@@ -18,7 +18,7 @@ from trainshed.errors import InputError
 
 
 @dataclass(frozen=True)
-class Table:
+class ParquetTable:
     path: Path
     names: list[str]
     columns: list[Any]
@@ -56,7 +56,7 @@ def is_parquet(path: Path) -> bool:
     return bool(re.match(rb"PAR1[\0\x15]", first_bytes(path)))  # PAR1 alone is also a gene
 
 
-def read_table(path: Path) -> Table:
+def read_parquet(path: Path) -> ParquetTable:
     import pyarrow.parquet  # most runs do without it
 
     with open_bytes(path) as file:
@@ -67,7 +67,7 @@ def read_table(path: Path) -> Table:
         require_fits(path, max(stored.metadata.num_rows, sum(g.total_byte_size for g in groups)))
         table = stored.read(use_threads=False)
         names = [name for name in table.column_names if not name.startswith("__index_level_")]
-        return Table(path, names, [table[name] for name in names])
+        return ParquetTable(path, names, [table[name] for name in names])
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         problem = f"it is not a readable Parquet file ({str(error).strip()[:80]!r})"
         raise InputError(path, problem, "Check that it was copied whole") from None

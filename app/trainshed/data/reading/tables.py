@@ -99,7 +99,7 @@ def _parquet_records(path: Path) -> dict[int, Any] | None:
 
     if not parquet_files.is_parquet(path):
         return None
-    table = parquet_files.read_table(path)
+    table = parquet_files.read_parquet(path)
     rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
     return {n: dict(zip(table.names, row, strict=True)) for n, row in enumerate(rows, 1)}
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from trainshed import files
 from trainshed.contract import Array
+from trainshed.data.cache import is_sound, write_entry
 
 
 def cached_tokens(
@@ -15,13 +15,8 @@ def cached_tokens(
     """The arrays from `make`, joined. A damaged entry is made again."""
     dtype = np.min_scalar_type(vocabulary - 1)
     path = cache / "tokens" / f"{identity}.{dtype.name}"
-    seal = path.with_suffix(".sha256")
-    if not (path.exists() and seal.exists() and seal.read_bytes() == files.sha256(path).encode()):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with files.replacing(path) as file:
-            for tokens in make():
-                file.write(tokens.astype(dtype).tobytes())
-        files.write_text(seal, files.sha256(path))
+    if not is_sound(path):
+        write_entry(path, (tokens.astype(dtype).tobytes() for tokens in make()))
     return (
         np.memmap(path, dtype, "r").view(np.ndarray) if path.stat().st_size else np.empty(0, dtype)
     )

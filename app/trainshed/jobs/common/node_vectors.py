@@ -11,7 +11,8 @@ import numpy as np
 from trainshed.contract import Array, Baseline, Figures, Model, Workspace
 from trainshed.contract.graph_options import GraphOptions
 from trainshed.data.graphs.graph import Graph
-from trainshed.data.graphs.graph_files import load_graph
+from trainshed.data.graphs.graph_cache import cached_graph
+from trainshed.data.graphs.graph_files import described_graph
 from trainshed.data.graphs.link_split import hold_out_edges, sample_non_edges
 from trainshed.data.nodes.labels import Labels, read_labels
 from trainshed.data.nodes.node_ids import load_ids, save_ids
@@ -32,11 +33,12 @@ class NodeVectors:
     """
 
     def __init__(self, options: GraphOptions, workspace: Workspace, *, cosine: bool = True):
-        self.options, self._cosine = options, cosine
+        self.options, self._cosine, self._cache = options, cosine, workspace.cache
+        self.ids: list[str] = []
         self.ids = load_ids(workspace.asset(IDS_FILE, lambda path: save_ids(path, self.read_ids())))
 
     def read_graph(self) -> Graph:
-        return load_graph(self.options)
+        return described_graph(self.options)
 
     def read_ids(self) -> list[str]:
         return self.whole_graph.ids
@@ -50,7 +52,7 @@ class NodeVectors:
 
     @cached_property
     def whole_graph(self) -> Graph:
-        return self.read_graph()
+        return cached_graph(self._cache, self.options, self.ids, self.read_graph)
 
     @cached_property
     def labels(self) -> Labels | None:

@@ -42,7 +42,8 @@ class KeptVectors(NodeVectors):
         self._nodes = nodes
         super().__init__(options, workspace, cosine=options.context_encoder)
 
-    def read_graph(self) -> Graph:
+    @cached_property
+    def whole_graph(self) -> Graph:
         return self._nodes.graph
 
     def read_labels(self) -> Labels | None:

@@ -1,5 +1,6 @@
 """Sparse matrices as lists of entries. Gathers and segment sums are deterministic on a GPU too."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,9 @@ import tensorflow as tf
 
 from trainshed.contract import Batch, Tensor, Tensors
 from trainshed.nn.dropout import dropout
+
+_CHUNK = 1 << 15  # floats: a chunk's products stay in the cache until they have been added up
+_MOST_CHUNKS = 128  # each costs a GPU several launches
 
 
 def entries(name: str, matrix: Any, room: int | None = None) -> Batch:
@@ -36,8 +40,26 @@ class Sparse:
         return cls(rows, columns, values, height)
 
     def __matmul__(self, dense: Tensor) -> Tensor:
-        products = self.values[:, None] * tf.gather(dense, self.columns)
-        return tf.math.unsorted_segment_sum(products, self.rows, self.height)
+        """No gradient reaches `values`."""
+        transposed = Sparse(self.columns, self.rows, self.values, dense.shape[0])
+        return tf.custom_gradient(lambda x: (self._times(x), transposed._times))(dense)
+
+    def _times(self, dense: Tensor) -> Tensor:
+        """A chunk of entries at a time, up to the last that is not padding."""
+        count, dense = self.values.shape[0], tf.convert_to_tensor(dense)
+        chunks = min(count, _MOST_CHUNKS, math.ceil(count * dense.shape[1] / _CHUNK))
+        rows, columns, values = (
+            tf.reshape(tf.pad(part, [[0, -count % chunks]]), [chunks, -1])
+            for part in (self.rows, self.columns, self.values)
+        )
+        used = tf.reduce_max(tf.where(tf.reduce_any(values != 0, 1), tf.range(chunks) + 1, 0))
+
+        def add_chunk(n: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
+            products = tf.gather(values, n)[:, None] * tf.gather(dense, tf.gather(columns, n))
+            return n + 1, tf.tensor_scatter_nd_add(total, tf.gather(rows, n)[:, None], products)
+
+        start = 0, tf.zeros([self.height, dense.shape[1]])
+        return tf.while_loop(lambda n, _: n < used, add_chunk, start)[1]
 
     def dropout(self, rate: float, key: Tensor | None, name: str) -> "Sparse":
         """Dropping a zero changes nothing, so only the entries are drawn for."""

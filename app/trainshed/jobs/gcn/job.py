@@ -28,7 +28,7 @@ from trainshed.jobs.common.node_vectors import NodeVectors
 from trainshed.jobs.gcn.inputs import saved_inputs
 from trainshed.jobs.gcn.network import embed, layer_parameters
 from trainshed.jobs.gcn.options import GcnOptions
-from trainshed.jobs.gcn.reach import Neighborhoods, WholeGraph
+from trainshed.jobs.gcn.reach import FixedNeighborhood, Neighborhoods, WholeGraph
 from trainshed.jobs.gcn.tasks import Classify, Reconstruct
 
 
@@ -53,15 +53,20 @@ class Gcn:
         self._examples = int(counted.read_text())
         self.options = o.suited_to_size(self._examples, workspace.undecided)
 
-        reach = WholeGraph if self.options.batch_size >= self._examples else Neighborhoods
-        self.reach = reach(adjacency, features, len(self._widths) - 1)
+        graph = adjacency, features, len(self._widths) - 1
+        is_full_batch = self.options.batch_size >= self._examples
+        self.reach = WholeGraph(*graph) if is_full_batch else Neighborhoods(*graph)
+        self._training_reach: WholeGraph | Neighborhoods | FixedNeighborhood = self.reach
+        if is_full_batch and (classes := self._classes):
+            roots = workspace.asset("roots.npy", lambda path: np.save(path, classes.train))
+            self._training_reach = FixedNeighborhood(*graph, np.load(roots))
         self._step = lru_cache(maxsize=4)(self._all_shards)
 
     def parameters(self) -> dict[str, Param]:
         return layer_parameters(self._widths) | self.task.parameters()
 
     def constants(self) -> Batch:
-        return self.reach.constants()
+        return self.reach.constants() | self._training_reach.constants()
 
     def epoch_size(self) -> int:
         self.nodes.check()
@@ -80,12 +85,12 @@ class Gcn:
             self.task.batch(self._epochs.examples(step, n), self._epochs.serials(step, 1, n)[0])
             for n in range(self.options.shards)
         ]
-        reached = self.reach.batches([roots for roots, _ in shards])
+        reached = self._training_reach.batches([roots for roots, _ in shards])
         return [graph | targets for graph, (_, targets) in zip(reached, shards, strict=True)]
 
     def loss(self, params: Tensors, batch: Tensors, key: Tensor) -> Terms:
-        vectors = embed(params, self.reach.operands(params, batch), self.options.dropout, key)
-        return self.task.loss(params, vectors, batch)
+        operands = self._training_reach.operands(params, batch)
+        return self.task.loss(params, embed(params, operands, self.options.dropout, key), batch)
 
     def forward(self, params: Tensors, batch: Tensors) -> Tensors:
         vectors = embed(params, self.reach.operands(params, batch), 0, None)

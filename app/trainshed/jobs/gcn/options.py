@@ -12,10 +12,7 @@ _PRIOR = 0.7  # the weight decay, times the nodes to train on: more labels need 
 
 
 class GcnOptions(GraphOptions):
-    cannot_use = (
-        "precision",
-        "node_types",
-    )
+    cannot_use = ("precision", "node_types")
 
     task: Literal["classes", "edges"] | None = option(
         None, "What to learn. Default: classes if there are --labels. With edges, they only score."

@@ -1,7 +1,7 @@
-"""Two ways to bring the graph to the network. Both give each root the same vector."""
+"""Three ways to bring the graph to the network. All give each root the same vector."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,10 @@ class Neighborhoods:
 
     def batches(self, roots_by_shard: list[Array]) -> list[Batch]:
         """All are padded alike: to the first doubling of the usual sizes that holds each one."""
-        found = [self._expand(roots) for roots in roots_by_shard]
+        found = [
+            _expand(self._adjacency, self._features, self._layers, roots)
+            for roots in roots_by_shard
+        ]
         needed = np.max([_sizes(*parts) for parts in found], axis=0)
         usual, most = self._usual_and_largest_sizes(len(roots_by_shard[0]))
         doublings = max(0, math.ceil(math.log2((needed / usual).max())))
@@ -60,19 +63,7 @@ class Neighborhoods:
         return [_padded(*parts, room) for parts in found]
 
     def operands(self, params: Tensors, batch: Tensors) -> Operands:
-        heights = [batch[f"real{n}"].shape[0] for n in range(self._layers + 1)]
-        adjacencies = [Sparse.of(batch, f"adjacency{n}", h) for n, h in enumerate(heights[1:])]
-        return Operands(_features_in(batch, heights[0]), adjacencies, None)
-
-    def _expand(self, nodes: Array) -> tuple[Features, list[Any]]:
-        """Walks out from the roots, so it finds the last layer's block first."""
-        blocks: list[Any] = []
-        for _ in range(self._layers):
-            rows = self._adjacency[nodes]
-            nodes, columns = np.unique(rows.indices, return_inverse=True)
-            shape = rows.shape[0], len(nodes)
-            blocks.insert(0, scipy.sparse.csr_array((rows.data, columns, rows.indptr), shape))
-        return self._features[nodes], blocks
+        return _unpacked(batch, self._layers)
 
     def _usual_and_largest_sizes(self, roots: int) -> tuple[Array, Array]:
         """In the order of `_sizes`. The usual ones are those of a graph of even degrees."""
@@ -84,6 +75,38 @@ class Neighborhoods:
         # Only the roots can repeat, so only their block can hold more than the graph does.
         most = [*[nodes] * self._layers, *[edges] * (self._layers - 1), np.inf, stored]
         return np.array(usual), np.array(most)
+
+
+class FixedNeighborhood:
+    """For the same `roots` at every step. What they reach stays on each device, and no more."""
+
+    def __init__(self, adjacency: Any, features: Features, layers: int, roots: Array):
+        self._roots, self._layers = roots, layers
+        self._reached = _expand(adjacency, features, layers, roots)
+
+    def constants(self) -> Batch:
+        packed = _padded(*self._reached, np.array(_sizes(*self._reached)))
+        return {f"fixed.{name}": values for name, values in packed.items()}
+
+    def batches(self, roots_by_shard: list[Array]) -> list[Batch]:
+        return [{"roots": self._roots.searchsorted(own).astype(np.int32)} for own in roots_by_shard]
+
+    def operands(self, params: Tensors, batch: Tensors) -> Operands:
+        own = {k.removeprefix("fixed."): v for k, v in params.items() if k.startswith("fixed.")}
+        return replace(_unpacked(own, self._layers), roots=batch["roots"])
+
+
+def _expand(
+    adjacency: Any, features: Features, layers: int, nodes: Array
+) -> tuple[Features, list[Any]]:
+    """Walks out from the roots, so it finds the last layer's block first."""
+    blocks: list[Any] = []
+    for _ in range(layers):
+        rows = adjacency[nodes]
+        nodes, columns = np.unique(rows.indices, return_inverse=True)
+        shape = rows.shape[0], len(nodes)
+        blocks.insert(0, scipy.sparse.csr_array((rows.data, columns, rows.indptr), shape))
+    return features[nodes], blocks
 
 
 def _sizes(features: Features, blocks: list[Any]) -> list[int]:
@@ -98,6 +121,12 @@ def _padded(features: Features, blocks: list[Any], room: Array) -> Batch:
         batch |= entries(f"adjacency{n}", block, edges[n])
         batch[f"real{n}"] = np.arange(heights[n]) < block.shape[1]
     return batch | {f"real{len(blocks)}": np.ones(blocks[-1].shape[0], bool)}
+
+
+def _unpacked(padded: Tensors, layers: int) -> Operands:
+    heights = [padded[f"real{n}"].shape[0] for n in range(layers + 1)]
+    adjacencies = [Sparse.of(padded, f"adjacency{n}", h) for n, h in enumerate(heights[1:])]
+    return Operands(_features_in(padded, heights[0]), adjacencies, None)
 
 
 def _listed(features: Features, height: int | None = None, room: int | None = None) -> Batch:

@@ -29,6 +29,12 @@ from trainshed.engine.update import Update
 from trainshed.engine.weights import Weights
 
 
+def _tensors(batch: Batch) -> Tensors:
+    """On the feed's thread: in the loop's, each conversion would wait its turn for the GIL."""
+    with tf.device("CPU:0"):
+        return {name: tf.constant(values) for name, values in batch.items()}
+
+
 class Stepper:
     """One step a call, on any hardware. Steps count from the start of the phase."""
 
@@ -55,9 +61,9 @@ class Stepper:
         outputs = wiring(partial(self.shards.probe, device=device))(self._batches(0)[0])
         return hashlib.sha256(b"".join(np.asarray(out).tobytes() for out in outputs)).hexdigest()
 
-    def _batches(self, step: int) -> list[Batch]:
+    def _batches(self, step: int) -> list[Tensors]:
         return [
-            self.phase.batch(step, shard) | {KEY: self._keys(step, 1, shard)[0]}
+            _tensors(self.phase.batch(step, shard) | {KEY: self._keys(step, 1, shard)[0]})
             for shard in range(self.phase.options.shards)
         ]
 
@@ -94,8 +100,8 @@ class FusedStepper(Stepper):
 
     def _block(self, number: int) -> Tensors:
         first = number * self.BLOCK
-        block = self._job.batches(first, self.BLOCK, 0) | {KEY: self._keys(first, self.BLOCK, 0)}
-        return {name: tf.constant(values) for name, values in block.items()}
+        keys = self._keys(first, self.BLOCK, 0)
+        return _tensors(self._job.batches(first, self.BLOCK, 0) | {KEY: keys})
 
     def _steps(self, block: Tensors, rates: Tensor, span: Tensor) -> Tensor:
         """Only the last step can be logged, so the others skip a fifth of the work.
@@ -141,7 +147,7 @@ class AsyncStepper(Stepper):
         self.notes["steps_in_flight"] = sum(seconds) / (time.perf_counter() - began)
         return np.stack(rows)
 
-    def _on_idle_worker(self, coming: Future[list[Batch]], rate: float) -> tuple[Array, float]:
+    def _on_idle_worker(self, coming: Future[list[Tensors]], rate: float) -> tuple[Array, float]:
         batches, function, began = coming.result(), self._idle.get(), time.perf_counter()
         try:
             return np.asarray(function(batches, np.asarray(rate))), time.perf_counter() - began

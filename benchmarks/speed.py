@@ -4,6 +4,7 @@ Run it on an idle machine. Rounds that SCRATCH already holds are reused.
 """
 
 import argparse
+import itertools
 import json
 import shutil
 import statistics
@@ -34,15 +35,21 @@ class Track:
     def words(self, text: str) -> list[str]:
         return [w.format(data=self.arguments.data, scratch=self.folder) for w in text.split()]
 
-    def medians(self, side: str, time_it: Callable[[], Figures]) -> Figures:
-        record = self.folder / f"{side}.json"
-        rounds = json.loads(record.read_text()) if record.exists() else []
-        while len(rounds) < self.arguments.rounds:
-            rounds.append(time_it())
-            record.write_text(json.dumps(rounds))
-        if len({figures.pop("fingerprint", None) for figures in rounds}) > 1:
+    def results(self) -> dict[str, list[Figures]]:
+        """Each side's rounds. Sides take turns, since a shared machine's speed drifts."""
+        sides: dict[str, Callable[[], Figures]] = {"trainshed": self.ours}
+        sides |= {peer.name: partial(self.theirs, peer) for peer in self.race.peers}
+        if self.race.is_dense and (self.arguments.bf16 or (self.folder / "bf16.json").exists()):
+            sides["bf16"] = partial(self.ours, "--precision=bf16")
+        records = {side: self.folder / f"{side}.json" for side in sides}
+        found = {s: json.loads(r.read_text()) if r.exists() else [] for s, r in records.items()}
+        for number, side in itertools.product(range(self.arguments.rounds), sides):
+            if len(found[side]) <= number and (side != "bf16" or self.arguments.bf16):
+                found[side].append(sides[side]())
+                records[side].write_text(json.dumps(found[side]))
+        if len({figures["fingerprint"] for figures in found["trainshed"]}) > 1:
             raise SystemExit(f"{self.race.label}: the rounds gave different bytes")
-        return {name: statistics.median(figures[name] for figures in rounds) for name in rounds[0]}
+        return found
 
     def ours(self, *more: str) -> Figures:
         race, cache = self.race, self.arguments.scratch / "cache"
@@ -79,10 +86,17 @@ def _figures(measured: harness.Measured, **more: float) -> Figures:
     return {"seconds": measured.seconds, "peak_gb": measured.peak_gb, **more}
 
 
+def _medians(rounds: list[Figures]) -> Figures:
+    names = rounds[0].keys() - {"fingerprint"}
+    medians = {name: statistics.median(figures[name] for figures in rounds) for name in names}
+    return medians | {"rounds": len(rounds)}
+
+
 def _cells(race: Race, figures: Figures) -> list[str]:
     unit = {"deepwalk": "walks", "hetero-walk": "roots or walks"}.get(race.job, "steps")
     rate = figures["rate"]
     return [
+        str(figures["rounds"]),
         f"{rate:,.{0 if rate > 100 else 1 if rate > 10 else 2}f} {unit}",
         f"{figures['seconds']:.1f}",
         f"{figures['peak_gb']:.2f}",
@@ -91,23 +105,24 @@ def _cells(race: Race, figures: Figures) -> list[str]:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    print(f"{host.processor()}, two threads, medians of {arguments.rounds} rounds.")
+    print(f"{host.processor()}, two threads.")
     print(f"Peak GFLOP/s: {peak() / 1e9:.0f} in float32, and {peak('bf16') / 1e9:.0f} in bf16.\n")
-    header = ["Work", "By", "A second", "Process, s", "Peak, GB", "Quality", "Ratio (target)"]
-    harness.print_table(header)
+    measures = ["Rounds", "A second", "Process, s", "Peak, GB", "Quality", "Ratio (target)"]
+    harness.print_table(["Work", "By", *measures])
     bars = []
     for race in RACES:
         if arguments.words and not any(word in race.label for word in arguments.words):
             continue
         track = Track(race, arguments)
-        ours = track.medians("trainshed", track.ours)
+        medians = {side: _medians(rounds) for side, rounds in track.results().items()}
+        ours = medians["trainshed"]
         share = ours["rate"] * flops_a_step(track.run) / peak() if race.is_dense else 0
         told = f"{share:.0%} of the peak" if share else ""
         harness.print_row(
             [f"{race.label}; `{race.metric}`", "Trainshed", *_cells(race, ours), told]
         )
         for peer in race.peers:
-            theirs = track.medians(peer.name, partial(track.theirs, peer))
+            theirs = medians[peer.name]
             ratio = (ours[peer.by] / theirs[peer.by]) ** (1 if peer.by == "rate" else -1)
             told = f"**{ratio:.2f}** ({peer.target}){' in time' if peer.by == 'seconds' else ''}"
             if "training_seconds" in theirs and peer.by == "rate":
@@ -115,8 +130,7 @@ def main(arguments: argparse.Namespace) -> None:
                 told += f"; our process to its training, **{whole:.2f}** (5)"
             harness.print_row(["", peer.name, *_cells(race, theirs), told])
             bars.append((f"{race.label}, against {peer.name}", ratio, peer.target))
-        if arguments.bf16 and race.is_dense:
-            half = track.medians("bf16", partial(track.ours, "--precision=bf16"))
+        if half := medians.get("bf16"):
             told = f"{half['rate'] / ours['rate']:.2f} of float32's rate"
             harness.print_row(["", "`--precision bf16`", *_cells(race, half), told])
     (arguments.scratch / "speed.svg").write_text(bar_chart(bars))

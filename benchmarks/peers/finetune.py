@@ -26,7 +26,7 @@ def grouped(path: str) -> list[dict]:
 
 train, dev = map(grouped, sys.argv[1:3])
 model = transformers.AutoModelForSequenceClassification.from_pretrained(
-    NAME, pad_token_id=tokenizer.eos_token_id
+    NAME, num_labels=2, pad_token_id=tokenizer.eos_token_id
 ).train()
 optimizer = torch.optim.AdamW(model.parameters(), 6.25e-5, fused=True)
 schedule = transformers.get_linear_schedule_with_warmup(optimizer, 0, len(train))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from trainshed import host
 from trainshed.api import catalog, creating, inputs, resuming
 from trainshed.contract import Job, JobSpec, Options, Role, Workspace
-from trainshed.engine import hardware, timeline
+from trainshed.engine import hardware, runtime, timeline
 from trainshed.engine.hooks import Hooks
 from trainshed.engine.judge import selection
 from trainshed.errors import Interrupted, PeerLostError, RunBusyError, TrainshedError, UsageError
@@ -60,6 +60,7 @@ def _start(spec: JobSpec, run: RunFolder, asked: Options, given: Values, hooks: 
         undecided = frozenset(type(options).model_fields.keys() - given.keys())
         job = spec.build(options, Workspace(assets, cache, undecided))
         _require_trainable(job)
+        runtime.release_freed_memory()
         weights = Weights(job, placement)
         weights.initialise(options.seed)
 

@@ -138,6 +138,14 @@ def _keep_freed_memory() -> None:
             ctypes.CDLL("libc.so.6").mallopt(setting, value)
 
 
+def release_freed_memory() -> None:
+    """Parsing leaves behind many times a file's size, in pieces too small for a table to reuse."""
+    if arrow := sys.modules.get("pyarrow"):
+        arrow.default_memory_pool().release_unused()
+    with suppress(OSError):  # another C library
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
+
+
 def _import_without_keras() -> None:
     """Keras and the garbage collector are two fifths of the import. Keras can be had later."""
     hide_keras, collecting = "keras" not in sys.modules, gc.isenabled()

@@ -21,7 +21,7 @@ from trainshed.data.graphs.graph_files import read_graph
 from trainshed.jobs import NAMES
 
 Rows = Iterator[list[str]]
-_MILLION = 10**6
+_MILLION, _CLASSES = 10**6, 8
 
 
 def write_edges(path: Path, edges: np.ndarray) -> Path:
@@ -31,9 +31,20 @@ def write_edges(path: Path, edges: np.ndarray) -> Path:
 
 
 def random_edges(nodes: int, edges: int, seed: int = 0) -> np.ndarray:
-    """Every node has an edge, and a few have many."""
-    skewed = nodes * np.random.default_rng(seed).random(edges) ** 2
-    return np.stack([np.arange(edges) % nodes, skewed.astype(np.int64)])
+    """Every node has an edge, and a few have many. Edges stay within a class."""
+    sources = np.arange(edges) % nodes
+    skewed = nodes // _CLASSES * np.random.default_rng(seed).random(edges) ** 2
+    return np.stack([sources, skewed.astype(np.int64) * _CLASSES + sources % _CLASSES])
+
+
+def write_classes(scratch: Path, nodes: int) -> list[str]:
+    """Labels for some nodes, and features so noisy that a class shows only among neighbours."""
+    classes = np.arange(nodes) % _CLASSES
+    noise = np.random.default_rng(0).standard_normal((nodes, _CLASSES), np.float32)
+    np.save(features := scratch / "features.npy", np.eye(_CLASSES, dtype="f")[classes] + noise)
+    labelled = np.arange(0, nodes, 49)
+    labels = write_edges(scratch / "labels.csv", np.stack([labelled, classes[labelled]]))
+    return [f"--features={features}", f"--labels={labels}"]
 
 
 def write_text(path: Path, characters: int) -> Path:
@@ -59,6 +70,7 @@ def graph(scratch: Path) -> Rows:
     plain = write_edges(scratch / "plain.csv", edges)
     edges[1, :100_000] = _MILLION - 1
     hub = write_edges(scratch / "hub.csv", edges)
+    sage = [*write_classes(scratch, _MILLION), "--steps=300", "--log-every=1", "--dim=32"]
     began = time.perf_counter()
     read_graph([str(plain)])
     yield ["1 million nodes, 10 million edges: reading", f"{time.perf_counter() - began:.1f} s"]
@@ -66,10 +78,10 @@ def graph(scratch: Path) -> Rows:
         ("deepwalk, 5,000 steps", "deepwalk", [plain, "--steps=5000"]),
         ("ten times the walks", "deepwalk", [plain, "--steps=50000", "--walks=400"]),
         ("node2vec, with a hub of 100,000", "deepwalk", [hub, "--steps=5000", "--p=.25", "--q=4"]),
-        ("graphsage, 100 steps", "graphsage", [plain, "--steps=100", "--fanouts=5,2", "--dim=32"]),
+        ("graphsage, 300 steps", "graphsage", [plain, *sage]),
     ):
         measured = fresh(job, scratch, "--data", *arguments)
-        first, *_, last = (entry["loss"] for entry in logged(scratch / "run") * 2)
+        first, *_, last = (entry["loss"] for entry in logged(scratch / "run"))
         yield [label, f"{cost(measured)}; loss {first:.2f} to {last:.2f}"]
 
 

@@ -31,8 +31,7 @@ from trainshed.engine.weights import Weights
 
 def _tensors(batch: Batch) -> Tensors:
     """On the feed's thread: in the loop's, each conversion would wait its turn for the GIL."""
-    with tf.device("CPU:0"):
-        return {name: tf.constant(values) for name, values in batch.items()}
+    return {name: tf.constant(values) for name, values in batch.items()}
 
 
 class Stepper:

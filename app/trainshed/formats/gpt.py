@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from trainshed import files
 from trainshed.contract import Array
-from trainshed.data.reading.text_files import first_bytes, read_text
+from trainshed.data.reading.text_files import read_text, require_no_pointer
 from trainshed.data.text import tokenizer as tokenizers
 from trainshed.data.text.tokenizer import Tokenizer
 from trainshed.errors import InputError
@@ -96,8 +96,7 @@ def read_tensors(paths: Iterable[Path]) -> dict[str, Array]:
 
     tensors = {}
     for path in paths:
-        if first_bytes(path).startswith(b"version https://git-lfs"):
-            raise InputError(path, "this is a Git LFS pointer, not the data", "Run `git lfs pull`")
+        require_no_pointer(path)
         try:
             with safe_open(path, "numpy") as file:
                 for name in file.keys():  # noqa: SIM118 - it is no mapping

@@ -7,14 +7,14 @@ import numpy as np
 from trainshed.contract import Array
 
 
-def _unit(vectors: Array) -> Array:
+def unit_length(vectors: Array) -> Array:
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30))
 
 
 def nearest(
     query: Array, slices: Iterable[Array], own_row: int, count: int
 ) -> list[tuple[int, float]]:
-    return highest(_unit(query), map(_unit, slices), own_row, count)
+    return highest(unit_length(query), map(unit_length, slices), own_row, count)
 
 
 def highest(

@@ -19,8 +19,6 @@ from trainshed.data.reading.fields import COMMENT
 from trainshed.data.reading.text_files import read_chunks
 from trainshed.errors import InputError
 
-__all__ = ["EulerGraph", "Slot", "read_euler"]
-
 log = logging.getLogger(__name__)
 _SKIPPED = rf"\s*$|{COMMENT}"
 

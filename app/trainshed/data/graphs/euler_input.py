@@ -1,12 +1,13 @@
-"""For the jobs that use more of an Euler graph than its edges."""
+"""Finds out whether a job's data is an Euler graph, and reads it whole."""
 
 from collections.abc import Iterable
 
 from trainshed.contract.graph_options import GraphOptions
 from trainshed.contract.options import flag
-from trainshed.data.graphs.euler import EulerGraph, read_euler
+from trainshed.data.graphs.euler import read_euler
+from trainshed.data.graphs.euler_graph import EulerGraph
 from trainshed.data.graphs.euler_meta import is_euler
-from trainshed.data.reading.text_files import expand, one_file, split_tag
+from trainshed.data.reading.text_files import expand_all, one_file, split_tag
 from trainshed.errors import UsageError
 
 
@@ -14,8 +15,8 @@ def euler_input(options: GraphOptions, needing_it: Iterable[str] = ()) -> EulerG
     """The data, if it is an Euler graph. If not, the options that need one are refused."""
     o = options
     if not any(split_tag(pattern)[0] for pattern in o.data):
-        paths = [path for pattern in o.data for path in expand(pattern)]
-        if o.format == "euler" or (o.format == "auto" and is_euler(paths[0])):
+        paths = expand_all(o.data)
+        if is_euler(paths[0], o.format):
             return read_euler(paths, one_file(o.meta) if o.meta else None)
     for name in ("meta", "node_types", "edge_types", *needing_it):
         if getattr(o, name) is not None:

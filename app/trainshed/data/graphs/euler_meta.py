@@ -31,8 +31,10 @@ class Meta:
         return number
 
 
-def is_euler(path: Path) -> bool:
-    """Whether it is a graph or a meta file."""
+def is_euler(path: Path, layout: str = "auto") -> bool:
+    """Whether it is a graph or a meta file: by `--format`, or else by its content."""
+    if layout != "auto":
+        return layout == "euler"
     return any(key in _json_start(path) for key in ('"node_id"', '"neighbor"', '"node_type_num"'))
 
 

@@ -9,34 +9,30 @@ import numpy as np
 
 from trainshed.contract import Array
 from trainshed.contract.graph_options import GraphOptions, type_numbers
-from trainshed.contract.options import flag
 from trainshed.data.graphs.edge_files import EdgeList, read_edges
 from trainshed.data.graphs.euler import read_euler
+from trainshed.data.graphs.euler_graph import EulerGraph
+from trainshed.data.graphs.euler_input import euler_input
 from trainshed.data.graphs.euler_meta import is_euler
 from trainshed.data.graphs.graph import Graph
 from trainshed.data.nodes.node_ids import look_alikes, number_ids
-from trainshed.data.reading.text_files import expand, one_file
-from trainshed.errors import InputError, UsageError
+from trainshed.data.reading.text_files import expand_all
+from trainshed.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
 def described_graph(options: GraphOptions) -> Graph:
     """The graph that a job's options describe."""
-    o, paths = options, _files(options.data)
-    if _in_euler_format(paths, o.format):
-        meta = one_file(o.meta) if o.meta else None
-        return _from_euler(paths, meta, type_numbers(o.node_types), type_numbers(o.edge_types))
-    for name in ("meta", "node_types", "edge_types"):
-        if getattr(o, name):
-            raise UsageError(f"{flag(name)} is for Euler's JSON graph, and {paths[0]} is not one.")
+    if euler := euler_input(o := options):
+        return _from_euler(euler, type_numbers(o.node_types), type_numbers(o.edge_types))
     return read_graph(o.data, o.format, o.directed)
 
 
 def read_graph(patterns: list[str], layout: str = "auto", directed: bool = False) -> Graph:
-    paths = _files(patterns)
-    if _in_euler_format(paths, layout):
-        return _from_euler(paths, None, None, None)
+    paths = expand_all(patterns)
+    if is_euler(paths[0], layout):
+        return _from_euler(read_euler(paths), None, None)
     parts = [read_edges(path, layout) for path in paths]
     columns = ((p.sources, p.targets, p.other_sources) for p in parts)
     ids, rows = number_ids(*(column for three in columns for column in three))
@@ -85,18 +81,9 @@ def join_edges(
     return graph
 
 
-def _files(patterns: list[str]) -> list[Path]:
-    return [path for pattern in patterns for path in expand(pattern)]
-
-
-def _in_euler_format(paths: list[Path], layout: str) -> bool:
-    return layout == "euler" or (layout == "auto" and is_euler(paths[0]))
-
-
 def _from_euler(
-    paths: list[Path], meta: Path | None, node_types: list[int] | None, edge_types: list[int] | None
+    euler: EulerGraph, node_types: list[int] | None, edge_types: list[int] | None
 ) -> Graph:
-    euler = read_euler(paths, meta)
     graph, roots = euler.graph(edge_types), euler.root_weights(node_types)
     if not graph.degrees[roots > 0].any():
         raise InputError(euler.path, "no root has an edge", "Check --node-types and --edge-types")

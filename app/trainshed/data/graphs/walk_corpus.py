@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from trainshed.contract import Array
 from trainshed.data.epochs import PADDING
 from trainshed.data.nodes.node_ids import number_ids
-from trainshed.data.reading.text_files import expand, read_chunks
+from trainshed.data.ragged import padded_rows
+from trainshed.data.reading.text_files import expand_all, read_chunks
 from trainshed.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -20,7 +21,7 @@ class WalkCorpus:
 
     def __init__(self, patterns: list[str], length: int):
         words, sizes = [], []
-        for path in (path for pattern in patterns for path in expand(pattern)):
+        for path in expand_all(patterns):
             for chunk in read_chunks(path):
                 lines = pc.utf8_trim_whitespace(pc.split_pattern(pa.array([chunk]), "\n").flatten())
                 rows = pc.utf8_split_whitespace(lines.filter(pc.not_equal(lines, "")))
@@ -43,6 +44,6 @@ class WalkCorpus:
         return len(self._starts)
 
     def walks(self, numbers: Array) -> Array:
-        positions = self._starts[numbers][..., None] + np.arange(self._length)
-        real = (positions < self._ends[numbers][..., None]) & (numbers != PADDING)[..., None]
-        return np.where(real, self._tokens.take(positions, mode="clip"), PADDING).astype(np.int32)
+        starts = self._starts[numbers]
+        lengths = np.where(numbers == PADDING, 0, self._ends[numbers] - starts)
+        return padded_rows(self._tokens, starts, lengths, self._length, PADDING)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from trainshed.contract import Array
-from trainshed.data.graphs.euler import Slot
+from trainshed.data.graphs.euler_graph import Slot
 from trainshed.data.nodes.features import Features, read_features
 from trainshed.data.nodes.labels import NODE_COLUMNS, is_number, rows_of
 from trainshed.data.nodes.node_ids import number_ids

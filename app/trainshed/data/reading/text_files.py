@@ -9,7 +9,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -50,6 +50,10 @@ def expand(pattern: str) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
+def expand_all(patterns: Iterable[str]) -> list[Path]:
+    return [path for pattern in patterns for path in expand(pattern)]
+
+
 def one_file(pattern: str) -> Path:
     found = expand(pattern)
     if len(found) > 1:
@@ -82,11 +86,15 @@ def first_bytes(path: Path, count: int = 256) -> bytes:
         return file.read(count)
 
 
+def require_no_pointer(path: Path) -> None:
+    if first_bytes(path).startswith(b"version https://git-lfs"):
+        raise InputError(path, "this is a Git LFS pointer, not the data", "Run `git lfs pull`", 1)
+
+
 def read_chunks(path: Path, *, may_be_empty: bool = False, streamed: bool = False) -> Iterator[str]:
     """The text in pieces that end with a line, cut at the same places however it was saved."""
+    require_no_pointer(path)
     head = first_bytes(path)
-    if head.startswith(b"version https://git-lfs"):
-        raise InputError(path, "this is a Git LFS pointer, not the data", "Run `git lfs pull`", 1)
     encoding = next((name for mark, name in _MARKS.items() if head.startswith(mark)), "utf-8-sig")
     line, has_text = 1, False
     with open_bytes(path, streamed=streamed) as file:

@@ -9,6 +9,7 @@ import trainshed
 from trainshed import files
 from trainshed.contract import Array, Batch
 from trainshed.data.epochs import PADDING
+from trainshed.data.ragged import padded_rows
 from trainshed.data.text.text_stream import TextStream
 from trainshed.data.text.token_cache import cached_tokens
 from trainshed.data.text.tokenizer import Tokenizer
@@ -39,10 +40,9 @@ class Sequences:
             first = np.where(first >= len(self.tokens) - 1, 0, first)
         else:
             first, end = self._starts[numbers], self._starts[numbers + 1]
-        positions = first[:, None] + np.arange(self.length + 1)
-        real = (positions < end[:, None]) & (numbers != PADDING)[:, None]
-        window = np.where(real, self.tokens.take(positions, mode="clip"), 0).astype(np.int32)
-        mask = real[:, 1:].astype(np.float32)
+        lengths = np.where(numbers == PADDING, 0, end - first)
+        window = padded_rows(self.tokens, first, lengths, self.length + 1)
+        mask = (np.arange(self.length) + 1 < lengths[:, None]).astype(np.float32)
         return {"tokens": window[:, :-1], "targets": window[:, 1:], "mask": mask}
 
     def counts(self, vocabulary: int) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trainshed import files
-from trainshed.data.reading.text_files import expand, read_chunks
+from trainshed.data.reading.text_files import expand_all, read_chunks
 from trainshed.errors import InputError
 
 
@@ -19,7 +19,7 @@ class TextStream:
 
     @classmethod
     def of(cls, patterns: list[str]) -> "TextStream":
-        return cls(tuple(path for pattern in patterns for path in expand(pattern)))
+        return cls(tuple(expand_all(patterns)))
 
     @property
     def name(self) -> str:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from trainshed.contract import Options
+from trainshed.contract.options import as_flags
 from trainshed.engine.cluster.topology import Task, Topology, free_port
 from trainshed.errors import UsageError
 
@@ -74,9 +75,8 @@ def _start(task: Task, options: Options) -> "subprocess.Popen[bytes]":
         "port": task.address.rpartition(":")[2],
         **{name: getattr(options, name) for name in ("threads", "device", "devices", "gpu_memory")},
     }
-    command = [sys.executable, "-m", "trainshed", "serve", "--attached", "--stay"]
-    command += [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
-    command += [f"--cache-dir={options.cache_dir}"] if options.cache_dir else []
+    flags |= {"cache_dir": options.cache_dir} if options.cache_dir else {}
+    command = [sys.executable, "-m", "trainshed", "serve", "--attached", "--stay", *as_flags(flags)]
     # Its standard input closes when this process dies, however it dies. Its own session keeps
     # Ctrl-C from killing it before the chief has saved.
     return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)

@@ -19,7 +19,7 @@ from trainshed.data.nodes.node_ids import load_ids, save_ids
 from trainshed.data.reading.text_files import one_file
 from trainshed.formats.vectors import IDS_FILE, write_vectors
 from trainshed.scoring.links import dot_products, link_auc, link_baseline
-from trainshed.scoring.neighbors import nearest
+from trainshed.scoring.neighbors import nearest, unit_length
 from trainshed.scoring.probe import majority_baselines, probe
 
 log = logging.getLogger(__name__)
@@ -141,10 +141,6 @@ class EmbedsNodes(ABC):
 
     def figures(self, model: Model) -> Figures:
         return self.nodes.figures()
-
-
-def unit_length(vectors: Array) -> Array:
-    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-30))
 
 
 def pick_rows(slices: Iterable[Array], rows: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from trainshed.contract import Array
 from trainshed.contract.graph_options import type_numbers
-from trainshed.data.graphs.euler import EulerGraph
+from trainshed.data.graphs.euler_graph import EulerGraph
 from trainshed.data.graphs.euler_input import euler_input
 from trainshed.data.graphs.fanout import NO_PAIRS
 from trainshed.data.graphs.graph import Graph

@@ -11,7 +11,7 @@ import numpy as np
 from trainshed.contract import Array
 from trainshed.data.randomness import generator
 from trainshed.data.reading.tables import Table, read_table
-from trainshed.data.reading.text_files import expand, first_bytes, read_lines
+from trainshed.data.reading.text_files import expand_all, first_bytes, read_lines
 from trainshed.errors import InputError
 from trainshed.jobs.gpt_finetune.columns import Columns, named_columns
 from trainshed.jobs.gpt_finetune.task import Task, label_of
@@ -52,7 +52,7 @@ def read_tables(
     """`names` are column flags' values or a known header, which show that a first row is one."""
     words = [word.strip() for name in names if name for word in name.split(",")]
     words = [word for word in words if word and not word.isdecimal()]
-    paths = [path for pattern in patterns for path in expand(pattern)]
+    paths = expand_all(patterns)
     return [read_table(path, _HEADER[header], words, keep_empty=keep_empty) for path in paths]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from trainshed.contract import Array, Batch
 from trainshed.data.buckets import bucket_widths
 from trainshed.data.epochs import PADDING
+from trainshed.data.ragged import padded_rows
 from trainshed.data.text.tokenizer import Tokenizer
 from trainshed.jobs.gpt_finetune.rows import Rows
 from trainshed.jobs.gpt_finetune.task import Task
@@ -59,9 +60,8 @@ class Encoded:
     def batch(self, numbers: Array, width: int) -> Batch:
         """`tokens` is [rows, sequences, width]. A padding row has `lengths` of 0."""
         lengths = np.where((numbers == PADDING)[:, None], 0, self._lengths[numbers])
-        tokens = self._tokens.take(self._starts[numbers][..., None] + np.arange(width), mode="clip")
         return {
-            "tokens": np.where(np.arange(width) < lengths[..., None], tokens, 0),
+            "tokens": padded_rows(self._tokens, self._starts[numbers], lengths, width),
             "lengths": lengths,
             "labels": np.maximum(self.labels[numbers], 0),
         }

@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 
 from trainshed.contract import Array, Workspace
 from trainshed.contract.graph_options import type_numbers
-from trainshed.data.graphs.euler import EulerGraph
+from trainshed.data.graphs.euler_graph import EulerGraph
 from trainshed.data.graphs.euler_input import euler_input
 from trainshed.data.graphs.graph import Graph
 from trainshed.data.graphs.graph_assets import GRAPH_FILE, load_graph, save_arrays, save_graph

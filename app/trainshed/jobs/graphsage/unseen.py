@@ -10,7 +10,8 @@ import scipy.sparse
 from trainshed.contract import Array
 from trainshed.data.epochs import PADDING
 from trainshed.data.graphs.edge_files import read_edges
-from trainshed.data.graphs.euler import EulerGraph, read_euler
+from trainshed.data.graphs.euler import read_euler
+from trainshed.data.graphs.euler_graph import EulerGraph
 from trainshed.data.graphs.euler_meta import is_euler
 from trainshed.data.graphs.graph import Graph
 from trainshed.data.graphs.graph_union import among, overlaid, unite_ids

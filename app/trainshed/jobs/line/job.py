@@ -7,12 +7,13 @@ import tensorflow as tf
 
 from trainshed.contract import Array, Batch, Model, Param, Tensor, Tensors, Term, Terms, Workspace
 from trainshed.data.epochs import PADDING
-from trainshed.jobs.common.node_vectors import NodeVectors, unit_length
+from trainshed.jobs.common.node_vectors import NodeVectors
 from trainshed.jobs.common.table_job import TableJob
 from trainshed.jobs.line.edges import EdgeSampler
 from trainshed.jobs.line.options import LineOptions
 from trainshed.nn.initializers import uniform, zeros
 from trainshed.nn.skipgram import sampled_loss, skipgram_parameters
+from trainshed.scoring.neighbors import unit_length
 
 _EDGES_A_NODE = 1000  # the default length of a run
 

@@ -7,6 +7,7 @@ import numpy as np
 from trainshed.contract import Array, Batch
 from trainshed.data.buckets import BucketedEpochs, bucket_widths
 from trainshed.data.epochs import PADDING
+from trainshed.data.ragged import padded_rows
 from trainshed.jobs.seq2seq.options import Seq2seqOptions
 
 Shape = tuple[int, int]  # tokens in a source, and in a target
@@ -24,8 +25,7 @@ class Side:
     def padded(self, numbers: Array, width: int, filler: int = 0) -> tuple[Array, Array]:
         """The chosen rows and their lengths. PADDING gives an empty row."""
         lengths = np.where(numbers == PADDING, 0, self.lengths[numbers])
-        rows = self.tokens.take(self._starts[numbers, None] + np.arange(width), mode="clip")
-        return np.where(np.arange(width) < lengths[:, None], rows, filler), lengths
+        return padded_rows(self.tokens, self._starts[numbers], lengths, width, filler), lengths
 
     def rounded_width(self) -> int:
         """A width that other sets of sentences are likely to share, and its program with it."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.contract.options import flag
-from trainshed.data.reading.text_files import expand, read_text
+from trainshed.data.reading.text_files import expand, expand_all, read_text
 from trainshed.data.text.pairs import Pair, is_dialogue, read_aligned, read_pairs
 from trainshed.errors import InputError, UsageError
 from trainshed.jobs.seq2seq.options import CHATLEARNER, PERPLEXITY_RULE, Seq2seqOptions
@@ -39,8 +39,7 @@ def read_all(patterns: list[str], targets: list[str], options: Seq2seqOptions) -
     if not targets:
         found = _files(patterns, options)
         return [pair for path, times in found for pair in read_pairs(path, options.columns) * times]
-    sources = [path for pattern in patterns for path in expand(pattern)]
-    others = [path for pattern in targets for path in expand(pattern)]
+    sources, others = expand_all(patterns), expand_all(targets)
     if len(sources) != len(others):
         raise UsageError(
             f"There are {len(sources)} files of sources and {len(others)} of targets. "

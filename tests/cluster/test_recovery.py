@@ -50,6 +50,7 @@ def test_killed_and_frozen_tasks_leave_the_result_alone(spec, trial, tasks, tmp_
     assert ps.output.count("Serving as") >= 5  # a new process for each chief, so nothing piles up
 
 
+@pytest.mark.thorough
 def test_async_learns_as_well_overlaps_steps_and_outlives_a_worker(tasks, tmp_path):
     shape = {"layers": 1, "heads": 2, "width": 32, "context": 32, "batch_size": 32}
     options = {"data": "example", "threads": 2, "shards": 1, "steps": 400, "lr": 0.003, **shape}

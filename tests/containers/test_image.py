@@ -32,7 +32,10 @@ def test_trimming_left_what_the_jobs_import(image):
     )
 
 
-@pytest.mark.parametrize(("job", "write"), [("gpt-lm", small_text), ("deepwalk", small_graph)])
+@pytest.mark.parametrize(
+    ("job", "write"),
+    [pytest.param("gpt-lm", small_text, marks=pytest.mark.thorough), ("deepwalk", small_graph)],
+)
 def test_stop_kill_and_resume(job, write, image, volumes):
     """The run has no end until it has been stopped twice, so it cannot outrun the test."""
     options = {k: str(v).replace(str(volumes), "") for k, v in write(volumes / "data").items()}

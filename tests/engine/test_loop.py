@@ -4,7 +4,7 @@ import pytest
 from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from support.commands import contents, logged, result
+from support.commands import contents, logged, manifest, result
 from support.small import At, resume, small_text, train
 from trainshed.errors import Interrupted, TrainshedError
 from trainshed.runs.checkpoints import Checkpoints
@@ -34,6 +34,12 @@ def test_the_best_model_is_kept_and_exported_and_patience_stops_the_run(tmp_path
     with pytest.raises(Interrupted):
         train(watched, options, At(stop=best + 6), job="gpt-lm", eval_every=1)
     assert resume(watched) == outcome
+
+
+def test_async_on_one_worker_takes_the_same_steps_and_says_it_need_not(graph, tmp_path, unbroken):
+    outcome = train(tmp_path / "run", graph, async_=True, log_every=20)
+    assert outcome.fingerprint == result(unbroken)["fingerprint"]
+    assert not manifest(tmp_path / "run")["repeatable"]
 
 
 def test_divergence_names_the_step_and_saves_nothing_of_it(graph, tmp_path, unbroken):

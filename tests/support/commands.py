@@ -15,13 +15,14 @@ from trainshed.contract.options import as_flags as flags
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "trainshed"]
+NEED_TENSORFLOW = ("train", "resume", "eval", "export", "sample", "predict")  # so they are forked
 
 
 def trainshed(*arguments, code=0, trip=None, env=None, stdin=None, **options):
     """`trip` is a signal and the moment for it, as the tripwire takes them."""
     module = ["trainshed.cli.tripwire", *trip] if trip else ["trainshed"]
     words = list(map(str, [*module, *arguments, *flags(options)]))
-    if not env and arguments[0] in ("train", "resume"):
+    if not env and arguments[0] in NEED_TENSORFLOW:
         done = _forked(words)
     else:
         streams = {"capture_output": True, "text": True, "input": stdin or ""}

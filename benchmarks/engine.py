@@ -7,18 +7,20 @@ Run it on an idle machine. It needs only the examples.
 
 import os
 import shutil
-import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import harness
 import numpy as np
 
+from trainshed.api import training
 from trainshed.api.using import TrainedRun
 from trainshed.engine import timeline
+from trainshed.engine.hooks import Hooks
+from trainshed.jobs import find_job
 from trainshed.runs.folder import RunFolder
 
 Rows = Iterator[list[str]]
@@ -29,8 +31,8 @@ def example(job: str, scratch: Path, *flags: str) -> tuple[Path, harness.Measure
     return run, harness.train(job, run, "--data=example", "--threads=2", *flags)
 
 
-def bare_rate(run: Path, steps: int) -> float:
-    """The same compiled step, called in a loop on batches that are ready, and nothing else."""
+def bare_loop(run: Path) -> Callable[[int], None]:
+    """The same compiled step, called on batches that are ready, and nothing else."""
     trained = TrainedRun(RunFolder.open(run))
     from trainshed.engine.steppers import choose_stepper
 
@@ -38,27 +40,42 @@ def bare_rate(run: Path, steps: int) -> float:
     each = stepper.reach(0)
     rates = np.full(each, 1e-6, np.float32)
     if each > 1:
-        program, inputs = (
-            stepper._loop,
-            [(stepper._block(n), rates, np.int32([0, each])) for n in range(8)],
-        )
+        program = stepper._loop
+        inputs = [(stepper._block(n), rates, np.int32([0, each])) for n in range(8)]
     else:
         program, inputs = stepper.function, [(stepper._batches(n), rates[0, ...]) for n in range(8)]
-    times = []
-    for call in range(steps // each):
-        np.asarray(program(*inputs[call % 8]))
-        times.append(time.perf_counter())
-    return each / statistics.mean(np.diff(times))
+
+    def take(steps: int) -> None:
+        for call in range(steps // each):
+            np.asarray(program(*inputs[call % 8]))
+
+    return take
+
+
+class Turns(Hooks):
+    """After every `steps` of a real run, the bare loop takes as many. Drift then hits both."""
+
+    def __init__(self, bare: Callable[[int], None], steps: int):
+        super().__init__()
+        self._bare, self._steps = bare, steps
+        self.times: list[float] = []
+
+    def progressed(self, step: int, last_step: int, values: Mapping[str, float]) -> None:
+        if step % self._steps == 0:
+            self.times.append(time.perf_counter())
+            self._bare(self._steps)
+            self.times.append(time.perf_counter())
 
 
 def overhead(scratch: Path) -> Rows:
-    for job, steps in (("gpt-lm", 500), ("char-rnn", 400), ("deepwalk", 20_000), ("gcn", 400)):
-        run, _ = example(job, scratch, f"--steps={steps}", "--select-every=never")
-        ours, bare = harness.steps_a_second(run), bare_rate(run, steps)
-        yield [
-            f"{job}: steps a second, and bare",
-            f"{ours:,.1f} and {bare:,.1f}: {bare / ours - 1:+.1%}",
-        ]
+    for job, steps in (("gpt-lm", 25), ("char-rnn", 20), ("deepwalk", 2048), ("gcn", 40)):
+        turns = Turns(bare_loop(example(job, scratch, "--steps=1")[0]), steps)
+        shutil.rmtree(run := scratch / "turns", ignore_errors=True)
+        given = {"data": "example", "threads": 2, "steps": 13 * steps, "select_every": "never"}
+        training.train(find_job(job), run, given, turns)
+        ours, bare = np.diff(turns.times)[1:].reshape(-1, 2).mean(axis=0) * 1000 / steps
+        told = f"{ours:.2f} and {bare:.2f} ms: {ours / bare - 1:+.1%}"
+        yield [f"{job}: a step, and a bare one", told]
 
 
 def start(scratch: Path) -> Rows:

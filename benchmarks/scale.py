@@ -122,25 +122,26 @@ def inputs(job: str, scratch: Path, size: int) -> list[str]:
         write_edges(scratch / f"{n}.csv", random_edges(2000 * size, 10_000 * size, n))
         for n in (0, 1)
     )
+    # A step that reached all of the smaller graph would cost less than one in the larger.
+    short_reach = "--fanouts=2", "--batch-size=128", "--shared-negatives=32"
     own = {
         "deepwalk": [f"--data={one}", "--walks=4"],
-        "hetero-walk": [f"--data=a:b={one}"],
-        "decgcn": [f"--data=sim={one}", f"--data=cor={other}", "--fanouts=3,2"],
-        "graphsage": [f"--data={one}", "--fanouts=3,2"],
+        "hetero-walk": [f"--data=a:b={one}", "--batch-size=4"],
+        "decgcn": [f"--data=sim={one}", f"--data=cor={other}", *short_reach],
+        "graphsage": [f"--data={one}", *short_reach],
         "sdne": [f"--data={one}", "--hidden=32"],
     }
     return [*own.get(job, [f"--data={one}"]), "--dim=16"]
 
 
 def tenfold(scratch: Path) -> Rows:
+    flags = "--epochs=3", "--log-every=1epochs", "--select-every=never"
     for job in NAMES:
         figures = []
         for size in (1, 10):
-            measured = fresh(
-                job, scratch, *inputs(job, scratch, size), "--epochs=2", "--log-every=1epochs"
-            )
-            first, second = (entry["time"] for entry in logged(scratch / "run")[-2:])
-            figures.append(f"{cost(measured)}, an epoch {second - first:.2f} s")
+            measured = fresh(job, scratch, *inputs(job, scratch, size), *flags)
+            first, _, last = (entry["time"] for entry in logged(scratch / "run")[-3:])
+            figures.append(f"{cost(measured)}, an epoch {(last - first) / 2:.2f} s")
         yield [f"{job}: some data; ten times as much", "; ".join(figures)]
 
 

@@ -17,11 +17,13 @@ def number_ids(*columns: Any) -> tuple[list[str], list[Array]]:
     Shorter ids come first, so whole numbers are in their own order.
     """
     joined = pa.chunked_array([column.cast(pa.large_string()) for column in columns])
-    distinct = pc.unique(joined)
+    encoded = joined.dictionary_encode().combine_chunks()  # so that each id is hashed only once
+    distinct = encoded.dictionary
     table = pa.table({"length": pc.utf8_length(distinct), "id": distinct})
-    ids = distinct.take(pc.sort_indices(table, [("length", "ascending"), ("id", "ascending")]))
-    rows = pc.index_in(joined, value_set=ids).to_numpy()
-    return ids.to_pylist(), np.split(rows, np.cumsum([len(column) for column in columns])[:-1])
+    order = pc.sort_indices(table, [("length", "ascending"), ("id", "ascending")])
+    rows = np.argsort(order).astype(np.int32)[encoded.indices.to_numpy()]
+    cuts = np.cumsum([len(column) for column in columns])[:-1]
+    return distinct.take(order).to_pylist(), np.split(rows, cuts)
 
 
 def find_rows(ids: list[str], column: Any) -> Array:

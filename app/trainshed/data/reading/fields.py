@@ -114,13 +114,15 @@ def column_name(text: str) -> str:
 
 def read_fields(path: Path, header_names: Collection[str] = ()) -> Fields:
     """A row near the top that holds two of `header_names` is the header."""
-    parts, numbers, first_line, comments = [], [], 1, 0
+    parts, numbers, first_line, comments, has_quotes = [], [], 1, 0, False
     for chunk in read_chunks(path):
         lines = pc.split_pattern(pa.array([chunk], pa.large_string()), "\n").flatten()
         bare = pc.utf8_trim_whitespace(lines)
-        is_comment = pc.match_substring_regex(bare, COMMENT)
-        wanted = pc.and_not(pc.match_substring_regex(bare, r'[^\s,;"]'), is_comment)
-        comments += is_comment.true_count
+        wanted = pc.not_equal(pc.ascii_trim(bare, ' \t\f,;"'), "")
+        if any(mark in chunk for mark in "#%/`"):  # a pattern is slow, and few chunks need it
+            is_comment = pc.match_substring_regex(bare, COMMENT)
+            wanted, comments = pc.and_not(wanted, is_comment), comments + is_comment.true_count
+        has_quotes = has_quotes or '"' in chunk
         parts.append(lines.filter(wanted))
         numbers.append(first_line + np.flatnonzero(wanted.to_numpy(zero_copy_only=False)))
         first_line += len(lines) - 1
@@ -134,7 +136,7 @@ def read_fields(path: Path, header_names: Collection[str] = ()) -> Fields:
         delimiter = _delimiter(lines[:_SAMPLE_ROWS].to_pylist())
     if not len(lines):
         raise InputError(path, "it holds only comments", "Check that it is the right file")
-    rows = _split(lines, delimiter, path, line_numbers)
+    rows = _split(lines, delimiter, has_quotes, path, line_numbers)
     values = pc.utf8_trim_whitespace(rows.flatten())
     offsets = rows.offsets.to_numpy().astype(np.int64)
     fields = Fields(path, values, offsets, line_numbers, decimal_comma=delimiter == ";")
@@ -151,11 +153,12 @@ def _delimiter(sample: list[str]) -> str:
     return next((d for d in "\t;," if 2 * sum(d in line for line in body) > len(body)), " ")
 
 
-def _split(lines: Any, delimiter: str, path: Path, line_numbers: Array) -> Any:
+def _split(lines: Any, delimiter: str, has_quotes: bool, path: Path, line_numbers: Array) -> Any:
     # Spreadsheets pad short rows with empty fields.
     lines = pc.utf8_rtrim(lines, " \t\xa0" + delimiter)
     lines = pc.utf8_ltrim(lines, " \t" if delimiter == " " else " ")
-    if not pc.any(pc.match_substring_regex(lines, f'(^|[{re.escape(delimiter)} ])"')).as_py():
+    opens_quote = f'(^|[{re.escape(delimiter)} ])"'
+    if not (has_quotes and pc.any(pc.match_substring_regex(lines, opens_quote)).as_py()):
         return (
             pc.ascii_split_whitespace(lines)
             if delimiter == " "

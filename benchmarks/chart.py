@@ -3,7 +3,7 @@
 import math
 from html import escape
 
-_LEFT, _ROW, _DOUBLING = 400, 24, 85
+_LEFT, _ROW, _DOUBLING = 470, 24, 85
 
 
 def _x(ratio: float) -> float:
@@ -25,7 +25,7 @@ def bar_chart(bars: list[tuple[str, float, float]]) -> str:
         ]
     title = "Times as fast as the peer, on two cores. A tick is the target; orange falls short."
     return "\n".join([
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="800" height="{bottom + 28}" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="860" height="{bottom + 28}" '
         'font-family="sans-serif" font-size="13"><rect width="100%" height="100%" fill="#fff"/>',
         f'<text x="12" y="22" font-weight="bold">{title}</text>',
         *parts,

@@ -217,6 +217,8 @@ def cluster(job: str, scratch: Path) -> Counter[str]:
         def after(text: str, times: int = 1) -> None:
             wanted = log.read_text().count(text) + times
             wait_until(lambda: log.read_text().count(text) >= wanted or running["chief"].poll())
+            if running["chief"].poll() == 140 and "Stuck on" in log.read_text():
+                running["chief"] = start("chief")  # as Kubernetes would
             assert running["chief"].poll() is None, log.read_text()
 
         running = {task: start(task) for task in commands}

@@ -1,6 +1,8 @@
 """The promise while tasks die and freeze, for every registered job."""
 
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -70,3 +72,33 @@ def test_async_learns_as_well_overlaps_steps_and_outlives_a_worker(tasks, tmp_pa
     assert max(entry["steps_in_flight"] for entry in logged(run)[1:]) > 1.5
     expected = result(tmp_path / "sync")["metrics"]["val_loss"]
     assert result(run)["metrics"]["val_loss"] == pytest.approx(expected, rel=0.05)
+
+
+FREEZES_A_WORKER_AND_TRACES = """
+import os, pathlib, signal, sys
+from trainshed.api import training
+from trainshed.engine.hooks import Hooks
+from trainshed.jobs import find_job
+
+class Freeze(Hooks):
+    def progressed(self, *_):
+        os.kill({worker}, signal.SIGSTOP)
+        sys.modules["tensorflow"].function(lambda: 1, autograph=False).get_concrete_function()
+
+training.train(find_job("deepwalk"), pathlib.Path({out!r}), {options!r}, Freeze())
+"""
+
+
+def test_a_worker_that_freezes_while_it_is_sent_a_function_hangs_nothing(tasks, graph, tmp_path):
+    worker = tasks.serve("worker0")
+    place = {"chief": tasks.address["chief"], "workers": tasks.address["worker0"]}
+    script = FREEZES_A_WORKER_AND_TRACES.format(
+        worker=worker.process.pid,
+        out=str(tmp_path / "run"),
+        options=graph | place | {"threads": 2, "peer_timeout": 10},
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=600
+    )
+    assert done.returncode == 140, done.stderr
+    assert f"Stuck on one of worker 0 ({place['workers']})" in done.stderr

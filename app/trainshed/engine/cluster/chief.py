@@ -14,6 +14,7 @@ import tensorflow as tf
 from trainshed import host
 from trainshed.contract import Options
 from trainshed.engine import runtime
+from trainshed.engine.cluster.deadline import Deadline
 from trainshed.engine.cluster.mailbox import Mailbox
 from trainshed.engine.cluster.topology import Task, Topology
 from trainshed.engine.hooks import Hooks
@@ -22,6 +23,7 @@ from trainshed.errors import PeerLostError, UsageError
 
 log = logging.getLogger(__name__)
 Facts = Mapping[Task, Mapping[str, Any]]
+_SLACK_SECONDS = 30  # for a call that holds the GIL and is only slow
 _NETWORK_ERRORS = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 
 
@@ -43,9 +45,15 @@ def leading(topology: Topology, options: Options, hooks: Hooks) -> Iterator[Plac
         return PeerLostError(f"Lost {', '.join(gone)}.", gone) if gone else None
 
     def watch() -> None:
-        while not done.wait(1):
-            if (error := lost()) and not done.wait(2):  # the main thread may notice by itself
+        names = ", ".join(map(str, topology.servers))
+        stuck = f"Stuck on one of {names}. The same command goes on from the last checkpoint."
+        deadline = Deadline(stuck, PeerLostError.exit_code)
+        while not done.is_set():
+            deadline.set(_SLACK_SECONDS + 2 * options.peer_timeout)
+            # After a loss it waits again, since the main thread may notice by itself.
+            if not done.wait(1) and (error := lost()) and not done.wait(2):
                 hooks.peer_frozen(error)
+        deadline.set(0)
 
     threading.Thread(target=watch, name="watchdog", daemon=True).start()
     try:

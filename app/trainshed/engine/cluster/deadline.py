@@ -25,7 +25,7 @@ class Deadline:
         calls = (libc.warnx, ctypes.addressof(self._message)), (libc._exit, exit_code)
         for function, argument in calls:
             address, timer = ctypes.cast(function, ctypes.c_void_p).value, ctypes.c_void_p()
-            event = _Words(argument, _SIGEV_THREAD << 32, address)
+            event = _Words(argument, _SIGEV_THREAD << 32, address or 0)
             if self._rt.timer_create(time.CLOCK_MONOTONIC, event, ctypes.byref(timer)) == 0:
                 self._timers.append(timer)
 

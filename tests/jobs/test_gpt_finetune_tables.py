@@ -8,7 +8,7 @@ from trainshed.data.readers.inputs import Input
 from trainshed.errors import UsageError
 from trainshed.jobs import find_job
 from trainshed.jobs.gpt_finetune.dataset import Dataset
-from trainshed.jobs.gpt_finetune.rows import read_tables, unlabelled_rows
+from trainshed.jobs.gpt_finetune.rows import unlabelled_rows, whole_table
 
 A, B, STORY = (
     "A cat {n} sat.",
@@ -88,14 +88,15 @@ def test_known_layouts_are_found_unaided(header, row, labels, task, texts, tmp_p
 def test_a_table_to_predict_for_may_be_laid_out_otherwise(header, row, flags, expected, tmp_path):
     task = dataset(tmp_path, "sentence1\tsentence2\tlabel", f"{A}\t{B}\t{{y}}").task
     path = table(tmp_path / "new", header, row, count=2)
-    [new] = read_tables([Input(path)], "auto", [*flags.values(), *task.header])
+    new = whole_table(Input(path), "auto", [*flags.values(), *task.header], task)
     assert unlabelled_rows(new, task, flags).texts[1] == [text.format(n=1) for text in expected]
 
 
 @pytest.mark.parametrize("line", ["Slow, but fine", "It cost 3,50"])
 def test_commas_in_plain_lines_stay_in_the_text(line, tmp_path):
-    [new] = read_tables([Input(table(tmp_path / "new.txt", None, line, count=1))], "auto", [])
-    assert unlabelled_rows(new, dataset(tmp_path).task, {}).texts == [[line]]
+    task = dataset(tmp_path).task
+    new = whole_table(Input(table(tmp_path / "new.txt", None, line, count=1)), "auto", [], task)
+    assert unlabelled_rows(new, task, {}).texts == [[line]]
 
 
 def test_the_share_is_stratified_and_a_rare_class_is_weighted(tmp_path):

@@ -10,6 +10,7 @@ using namespace trainshed::xla;
 
 static_assert(kMajorVersion == XLA_FFI_API_MAJOR && kMinorVersion == XLA_FFI_API_MINOR);
 static_assert(kInt32 == XLA_FFI_DataType_S32 && kFloat32 == XLA_FFI_DataType_F32);
+static_assert(kBfloat16 == XLA_FFI_DataType_BF16);
 static_assert(kFloat64 == XLA_FFI_DataType_F64);
 static_assert(kInvalidArgument == XLA_FFI_Error_Code_INVALID_ARGUMENT);
 static_assert(kScalarAttribute == XLA_FFI_AttrType_SCALAR);

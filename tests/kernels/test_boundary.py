@@ -28,7 +28,7 @@ REFUSED = [
     ("gelu", [X, X], [(4, 3)], {}, "there are too many buffers"),
     ("gelu", [IDS], [(4,)], {}, "a buffer has another type or rank"),
     ("gulu", [X], [(4, 3)], {}, "there is none of this name"),
-    ("attention", [X[None], IDS[:2]], [(1, 4, 1)], {"heads": 2, "rate": 0}, "the width does not"),
+    ("attention", [X[None], IDS[:2], np.zeros((1, 4), "i")], [(1, 4, 1)], {"heads": 2, "kv_heads": 2, "rate": 0}, "the width does not"),
     ("dropout", [X, IDS], [(4, 3)], {"rate": 0.5}, "dropout's key or rate is wrong"),
     ("sparse_product", [IDS, IDS, ONES, X], [(3, 3)], {}, "an index is out of range"),
     ("sparse_product", [IDS, IDS - 1, ONES, X], [(4, 3)], {}, "an index is out of range"),

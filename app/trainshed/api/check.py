@@ -52,8 +52,9 @@ class Check:
         inputs, own = self._scratch / "inputs", {}
         inputs.mkdir()
         if self._spec.example and self._options["data"] in ("example", ["example"]):
-            written = self._spec.example.write(inputs)  # a copy that can be taken away afterwards
-            own = overlay(self._spec.example.options, self._options, written)
+            example = self._spec.example.suited(self._options)
+            written = example.write(inputs)  # a copy that can be taken away afterwards
+            own = overlay(example.options, self._options, written)
         plan, save_every = kill_plan(history)
         own |= {"log_every": 1, "checkpoint_every": save_every}
         for stop in plan:

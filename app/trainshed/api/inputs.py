@@ -26,9 +26,10 @@ def with_example_files(spec: JobSpec, options: Options, cache: Path) -> Options:
     """The options that the job sees, in which `example` has become ordinary files."""
     if not (spec.example and is_example(options)):
         return options
-    folder = cache / "examples" / (spec.source.sha256[:16] if spec.source else spec.name)
+    name = spec.source.sha256[:16] if spec.source else spec.name
+    folder = cache / "examples" / f"{name}-{spec.example.variant(options.values())}".rstrip("-")
     with publishing(folder) as scratch:
-        written = spec.example.write(scratch)
+        written = spec.example.suited(options.values()).write(scratch)
     paths = {
         name: _map_values(value, lambda text: text.replace(str(scratch), str(folder)))
         for name, value in written.items()

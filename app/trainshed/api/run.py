@@ -1,6 +1,6 @@
 """`trainshed.train` and `trainshed.load`, for scripts and notebooks."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -81,7 +81,12 @@ class Run:
         return list(self._trained.predict(request))
 
     def chat(self, text: str, **options: Any) -> str:
-        return self._trained.reply(text, self._trained.spec.chat_options.parse(options))
+        """The reply to one line, with no memory of any other."""
+        return "".join(self.conversation(**options)(text))
+
+    def conversation(self, **options: Any) -> Callable[[str], Iterator[str]]:
+        """A function that takes each line of one conversation, and yields the reply in pieces."""
+        return self._trained.conversation(self._trained.spec.chat_options.parse(options))
 
     def evaluate(self, **inputs: Any) -> dict[str, float]:
         given = self._place | _plain(inputs)

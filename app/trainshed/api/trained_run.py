@@ -1,7 +1,7 @@
 """Uses a run: `export`, `eval`, `sample`, `predict` and `chat`."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ from trainshed.runs.records import InputFile
 from trainshed.storage.urls import Place
 
 log = logging.getLogger(__name__)
-_ONLY_IF_ASKED = {"savedmodel", "keras"}  # slow to write, and other bytes each time
+_ONLY_IF_ASKED = {"savedmodel", "keras", "gguf"}  # slow to write, and some do not repeat
 _SCORED = ("split", "valid_target")
 _PLACE = ("cache_dir", "checkpoint_dir", "threads", "device", "devices", "gpu_memory")
 
@@ -164,8 +164,22 @@ class TrainedRun:
     def predict(self, request: Declared) -> Iterator[str]:
         return self._able_to("predict").predict(self.model, inputs.fetched(request, self._access))
 
-    def reply(self, text: str, request: Declared) -> str:
-        return self._able_to("reply").reply(self.model, text, request)
+    def conversation(self, request: Declared) -> Callable[[str], Iterator[str]]:
+        """Each call answers a line, in pieces."""
+        answer: Callable[[str], Iterable[str]]
+        if "conversation" in self._abilities:
+            answer = self._abilities.conversation(self.model, request)
+        else:
+            reply = self._able_to("reply").reply
+
+            def answer(text: str) -> list[str]:
+                return [reply(self.model, text, request)]
+
+        def answer_and_keep_programs(text: str) -> Iterator[str]:
+            yield from answer(text)
+            code_cache.write_checksums()
+
+        return answer_and_keep_programs
 
     def _able_to(self, method: str) -> Abilities:
         if method not in self._abilities:

@@ -78,10 +78,10 @@ class Display(logging.Handler):
 display = Display()
 
 
-def say(text: str) -> None:
+def say(text: str, end: str = "\n") -> None:
     """A result, on standard output."""
     try:
-        print(printable(text) if sys.stdout.isatty() else text, flush=True)
+        print(printable(text) if sys.stdout.isatty() else text, end=end, flush=True)
     except BrokenPipeError:  # as under `| head`
         leave(128 + signal.SIGPIPE)
 

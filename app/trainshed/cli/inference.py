@@ -23,7 +23,7 @@ def export(
     run: Run,
     out: Annotated[str | None, typer.Option(help="A new folder, in place of RUN/export.")] = None,
     only: Annotated[
-        str | None, typer.Option("--format", help="One format, such as savedmodel.")
+        str | None, typer.Option("--format", help="One format, such as gguf or savedmodel.")
     ] = None,
     job: Annotated[str | None, typer.Option(help="The file of a job of your own.")] = None,
 ) -> None:
@@ -100,13 +100,15 @@ def chat(context: typer.Context) -> None:
     request = spec.chat_options.parse(
         parse_flags(spec.chat_options, arguments, command, about, defaults={})
     )
-    trained = TrainedRun(run, job=spec.argument)
+    answer = TrainedRun(run, job=spec.argument).conversation(request)
     while True:
         if sys.stdin.isatty():
             print("> ", end="", file=sys.stderr, flush=True)
         if not (line := sys.stdin.buffer.readline()):
             return
-        say(trained.reply(line.decode("utf-8-sig", "replace").strip(), request))
+        for piece in answer(line.decode("utf-8-sig", "replace").strip()):
+            say(piece, end="")
+        say("")
 
 
 def neighbors(

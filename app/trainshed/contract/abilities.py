@@ -119,6 +119,10 @@ class InferenceMethods:
         """`request` is of the spec's `chat_options`."""
         raise NotImplementedError
 
+    def conversation(self, model: Model, request: Any) -> Callable[[str], Iterable[str]]:
+        """In place of `reply`: a function that remembers its turns, and answers in pieces."""
+        raise NotImplementedError
+
 
 def public_names(*classes: type) -> list[str]:
     return [name for cls in classes for name in vars(cls) if not name.startswith("_")]

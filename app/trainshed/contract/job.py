@@ -97,6 +97,7 @@ class NewValue:
 Terms: TypeAlias = Mapping[str, Term | NewValue]
 Loss: TypeAlias = Callable[[Tensors, Tensors, Tensor], Terms]
 Forward: TypeAlias = Callable[[Tensors, Tensors], Tensors]
+Stateful: TypeAlias = Callable[[Tensors, Tensors, dict[str, Tensor]], Tensors]
 
 
 class Model(Protocol):
@@ -108,6 +109,12 @@ class Model(Protocol):
         `forward` returns a dict of tensors, which comes back as a dict of NumPy arrays.
         It is compiled once for each function and set of shapes, so pass a method, not a lambda.
         """
+
+    def state(self, shapes: Mapping[str, tuple[int, ...]]) -> Tensors:
+        """Zeros that stay on a device from one `step` to the next, such as a key-value cache."""
+
+    def step(self, forward: Stateful, batch: Batch, state: Tensors) -> Batch:
+        """As `run` for one batch. `forward` also gets the state, as a dict that it may change."""
 
     def read(self, name: str) -> Array:
         """A whole parameter. Use `slices` or `rows` for a table, which may not fit."""

@@ -114,7 +114,9 @@ def _explain(problem: Any) -> str:
     return f"{flag(problem['loc'][0])} cannot be {problem['input']!r}: {message}."
 
 
-OptimizerName = Literal["sgd", "momentum", "adagrad", "rmsprop", "adam", "adamw", "gpt-adam"]
+OptimizerName = Literal[
+    "sgd", "momentum", "adagrad", "rmsprop", "adam", "adamw", "gpt-adam", "muon"
+]
 _LIVE, _REPORT, _PLACE = Role.LIVE, Role.REPORT, Role.PLACE
 
 
@@ -128,12 +130,15 @@ class Options(Declared):
     epochs: float = option(1, "Length of the run in passes over the data.", _LIVE, gt=0)
 
     batch_size: int = option(32, "Examples a step, over all shards.", ge=1)
-    optimizer: OptimizerName = option("adam", "adamw is PyTorch's AdamW, and gpt-adam OpenAI's.")
+    optimizer: OptimizerName = option(
+        "adam",
+        "adamw is PyTorch's, and gpt-adam OpenAI's. muon trains matrices, and adamw the rest.",
+    )
     beta1: float = option(0.9, "Momentum, and Adam's first decay rate.", ge=0, lt=1)
     beta2: float = option(0.999, "RMSProp's decay rate, and Adam's second.", ge=0, lt=1)
     epsilon: float = option(1e-8, "Keeps adaptive optimizers from dividing by zero.", gt=0)
     weight_decay: float = option(
-        0, "Decoupled under adamw and gpt-adam, otherwise an L2 term.", ge=0
+        0, "Decoupled under adamw, gpt-adam and muon, otherwise an L2 term.", ge=0
     )
     clip: float = option(0, "Largest global norm of the gradient; 0 is off.", ge=0)
     clip_step: float = option(0, "Largest global norm of the update; 0 is off.", ge=0)
@@ -142,6 +147,7 @@ class Options(Declared):
         "constant", "How the rate falls. staircase decays each epoch, or as decay-every says."
     )
     warmup: float = option(0, "Steps of warm-up; below 1, a share of the run.", ge=0)
+    cooldown: float = option(1, "Last share of the run, where linear and cosine fall.", gt=0, le=1)
     lr_floor: float = option(0, "Share of the rate at which linear and cosine end.", ge=0, le=1)
     precision: Literal["float32", "tf32", "bf16"] = option(
         "float32", "Of the factors in products. Parameters stay float32. tf32 needs a recent GPU."

@@ -26,6 +26,13 @@ class Example:
 
     writer: str | Callable[[Path], Values]  # fills a folder; returns the options that name files
     options: Values = field(default_factory=dict)  # defaults that suit so small an input
+    variants: Mapping[str, "Example"] = field(default_factory=dict)  # by the switch that picks one
+
+    def variant(self, given: Values) -> str:
+        return next((name for name in self.variants if given.get(name)), "")
+
+    def suited(self, given: Values) -> "Example":
+        return self.variants.get(self.variant(given), self)
 
     def write(self, folder: Path) -> Values:
         written: Values = _resolved(self.writer)(folder)
@@ -88,7 +95,9 @@ class JobSpec:
             return self.options.parse(overlay(self.defaults, given))
         if not self.example:
             raise UsageError(f"{self.name} has no example. Name a file with --data.")
-        return self.options.parse(overlay(self.defaults, self.example.options, given))
+        options = self.options.parse(overlay(self.defaults, self.example.options, given))
+        example = self.example.suited(options.values())
+        return self.options.parse(overlay(self.defaults, example.options, given))
 
     def build(self, options: Options, workspace: Workspace) -> Job:
         job: Job = _resolved(self.job_class)(options, workspace)

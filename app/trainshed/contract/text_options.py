@@ -5,7 +5,9 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from trainshed.contract.file_options import FileOptions
-from trainshed.contract.options import Options, Role, option
+from trainshed.contract.options import Options, Role, flag, option
+
+LLAMA_OPTIONS = ("kv_heads", "mlp_width", "rope_base", "qk_norm", "tie_embeddings")
 
 
 class TextOptions(FileOptions, Options):
@@ -24,6 +26,9 @@ class TransformerOptions(TextOptions):
     trust_pickle: bool = option(False, "Let init be a joblib list, which can run code.", Role.PLACE)
     tokenizer: str = option("char", "char, word or bpe to train one; or the path of one to load.")
     vocab_size: int = option(8000, "Most tokens in a trained word or bpe vocabulary.", ge=3)
+    arch: Literal["gpt", "llama"] = option(
+        "gpt", "llama has rotary positions, RMSNorm, SwiGLU and grouped queries."
+    )
     layers: int = option(4, "Transformer blocks.", ge=1, le=1024)
     heads: int = option(4, "Attention heads.", ge=1)
     width: int = option(128, "Size of the hidden state.", ge=1)
@@ -32,10 +37,44 @@ class TransformerOptions(TextOptions):
     activation: Literal["gelu", "relu", "swish"] = option("gelu", "In each block's MLP.")
     dropout: float = option(0, "On embeddings, attention and residuals.", ge=0, lt=1)
     recompute: bool = option(False, "Save memory by computing each block again for its gradient.")
+    kv_heads: int | None = option(None, "llama: heads of keys and values. Default: heads.", ge=1)
+    mlp_width: int | None = option(None, "llama: the MLP's width. Default: 8/3 of width.", ge=1)
+    rope_base: float | None = option(
+        None, "llama: of the rotary wavelengths. Default: 10000.", gt=1
+    )
+    qk_norm: bool | None = option(None, "llama: normalise queries and keys, as Qwen3 does.")
+    tie_embeddings: bool | None = option(None, "llama: use the token table as the output layer.")
+    lora_rank: int = option(
+        0, "Train only adapters of this rank on each layer; 0 is off.", ge=0, le=1024
+    )
+    lora_alpha: float | None = option(
+        None, "Adapters are scaled by this over their rank. Default: twice the rank.", gt=0
+    )
+    freeze: str | None = option(
+        None, "Parameters to leave as they are, by patterns of names: embed_tokens,layers.?.mlp."
+    )
+    frozen_dtype: Literal["float32", "bfloat16"] = option(
+        "float32", "How frozen matrices are stored. Default: as init's are."
+    )
+
+    @model_validator(mode="after")
+    def _suits_the_architecture(self) -> Self:
+        own = [name for name in LLAMA_OPTIONS if getattr(self, name) is not None]
+        if own and self.arch != "llama" and not self.init:
+            raise ValueError(f"{flag(own[0])} needs --arch llama")
+        if self.heads % (self.kv_heads or 1) and not self.init:
+            raise ValueError(
+                f"--heads {self.heads} must be a multiple of --kv-heads {self.kv_heads}"
+            )
+        if self.arch == "llama" and self.width % (2 * self.heads) and not self.init:
+            raise ValueError("rotary positions come in pairs, so --width / --heads must be even")
+        if self.lora_alpha and not self.lora_rank:
+            raise ValueError("--lora-alpha needs --lora-rank")
+        return self
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
-        if self.width % self.heads:
+        if self.width % self.heads and not (self.init and self.arch == "llama"):
             raise ValueError(f"--width {self.width} must be a multiple of --heads {self.heads}")
         return self
 

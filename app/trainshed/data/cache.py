@@ -1,9 +1,10 @@
 """Prepared data on disk. An entry counts only while it matches its checksum."""
 
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from trainshed import files
 
@@ -16,11 +17,19 @@ def is_sound(entry: Path) -> bool:
     return False
 
 
+@contextmanager
+def writing(*entries: Path) -> Iterator[list[BinaryIO]]:
+    with ExitStack() as stack:
+        for entry in entries:
+            entry.parent.mkdir(parents=True, exist_ok=True)
+        yield [stack.enter_context(files.replacing(entry)) for entry in entries]
+    for entry in entries:
+        files.write_text(_checksum_file(entry), files.sha256(entry))
+
+
 def write_entry(entry: Path, pieces: Iterable[bytes]) -> None:
-    entry.parent.mkdir(parents=True, exist_ok=True)
-    with files.replacing(entry) as file:
+    with writing(entry) as [file]:
         file.writelines(pieces)
-    files.write_text(_checksum_file(entry), files.sha256(entry))
 
 
 def _checksum_file(entry: Path) -> Path:

@@ -4,6 +4,8 @@ NumPy's `**`, `exp` and `log` have loops of their own for AVX-512, and BLAS adds
 follows the processor. Whatever reaches a batch, an export or a selecting score uses these instead.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from trainshed.contract import Array
@@ -16,6 +18,11 @@ def power(base: Array | float, exponent: Array | float) -> Array:
 
 def exp(x: Array) -> Array:
     return power(np.e, x)
+
+
+def each(function: Callable[[float], float], x: Array) -> Array:
+    """One of `math`'s functions, which call the C library, of each element."""
+    return np.fromiter(map(function, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
 
 
 def log_softmax(logits: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 from trainshed import host
 from trainshed.contract import Options, Param
-from trainshed.engine.optimizers import GroupOptimizer
+from trainshed.engine.optimizers import GroupOptimizer, group_of
 from trainshed.engine.placement import Placement
 from trainshed.errors import UsageError
 
@@ -23,7 +23,7 @@ def require_parameters_fit(
         return
 
     def copies(param: Param) -> int:
-        slots = len(GroupOptimizer.of(param.group, options).rule.init())
+        slots = len(GroupOptimizer.of(group_of(param, options), options).rule.init())
         return 1 + param.has_gradient * (slots + (not param.table))
 
     needed = sum(param.nbytes * copies(param) for param in params.values())

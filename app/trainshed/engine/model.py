@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from trainshed.contract import Array, Batch, Forward, Tensors
+from trainshed.contract.job import Stateful
 from trainshed.engine.hooks import Hooks
 from trainshed.engine.parameters import Parameters
 from trainshed.engine.programs import compiled, graph_function
@@ -24,7 +25,7 @@ _QUIET_SECONDS = 10
 class PlacedModel:
     def __init__(self, params: Parameters, hooks: Hooks):
         self._params, self._hooks = params, hooks
-        self._functions: dict[Forward, Any] = {}
+        self._functions: dict[Forward | Stateful, Any] = {}
 
     def run(self, forward: Forward, batches: Iterable[Batch]) -> Iterator[Batch]:
         if forward not in self._functions:
@@ -37,6 +38,27 @@ class PlacedModel:
             for outputs in self._functions[forward](group):
                 yield {name: np.array(value) for name, value in outputs.items()}
 
+    def state(self, shapes: Mapping[str, tuple[int, ...]]) -> Tensors:
+        with tf.device(self._params.placement.devices[0]):
+            zeros = {name: partial(tf.zeros, np.array(shape)) for name, shape in shapes.items()}
+            return {name: tf.Variable(make, trainable=False) for name, make in zeros.items()}
+
+    def step(self, forward: Stateful, batch: Batch, state: Tensors) -> Batch:
+        def stepped(params: Tensors, batch: Tensors, state: Tensors) -> Tensors:
+            values = {name: variable.value() for name, variable in state.items()}
+            outputs = forward(self._params.widened(params), unpacked(batch), values)
+            for name, variable in state.items():
+                variable.assign(values[name])
+            return outputs
+
+        if forward not in self._functions:
+            on_device = partial(self._on_each_device, compiled(stepped))
+            self._functions[forward] = graph_function(on_device)
+        if self._hooks.stop_requested:
+            raise Interrupted
+        [outputs] = self._functions[forward]([packed(batch)], state)
+        return {name: np.array(value) for name, value in outputs.items()}
+
     def _forward(self, forward: Forward, params: Tensors, batch: Tensors) -> Tensors:
         outputs = forward(self._params.widened(params), unpacked(batch))
         if not isinstance(outputs, Mapping):
@@ -46,14 +68,14 @@ class PlacedModel:
             )
         return outputs
 
-    def _on_each_device(self, program: Any, batches: list[Tensors]) -> list[Tensors]:
+    def _on_each_device(self, program: Any, batches: list[Tensors], *more: Any) -> list[Tensors]:
         devices = self._params.placement.devices[: len(batches)]
         dense = self._params.dense_values(devices)
         outputs = []
         for device, batch in zip(devices, batches, strict=True):
             params = dense[device] | self._params.rows_and_constants(device, batch)
             with tf.device(device):
-                outputs.append(program(params, batch))
+                outputs.append(program(params, batch, *more))
         return outputs
 
     def read(self, name: str) -> Array:

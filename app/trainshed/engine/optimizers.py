@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from trainshed.contract import Options, Param, ParamGroup, Tensor, Tensors
+from trainshed.engine import muon
 from trainshed.kernels import calls
 
 
@@ -76,6 +77,10 @@ def _adamw_scalars(o: Options, rate: float, count: int) -> Scalars:
     return Scalars(rate * second / first, o.epsilon * second, o.weight_decay * first / second)
 
 
+def _muon_scalars(o: Options, rate: float, count: int) -> Scalars:
+    return Scalars(rate, o.epsilon, o.weight_decay)
+
+
 OPTIMIZERS = {
     "sgd": Optimizer(_zeros(), _sgd),
     "momentum": Optimizer(_zeros("velocity"), _momentum),
@@ -84,7 +89,16 @@ OPTIMIZERS = {
     "adam": Optimizer(_zeros("mean", "squares"), _adam, _adam_scalars),
     "adamw": Optimizer(_zeros("mean", "squares"), _adam, _adamw_scalars, decouples_decay=True),
     "gpt-adam": Optimizer(_zeros("mean", "squares"), _adam, _adam_scalars, decouples_decay=True),
+    "muon": Optimizer(_zeros("velocity"), muon.direction, _muon_scalars, decouples_decay=True),
 }
+
+
+def group_of(param: Param, options: Options) -> ParamGroup:
+    """Muon is for a layer's matrix, and leaves all else to AdamW."""
+    is_muon = (param.group.optimizer or options.optimizer) == "muon"
+    if is_muon and (param.table or len(param.shape) != 2):
+        return replace(param.group, optimizer="adamw")
+    return param.group
 
 
 @dataclass(frozen=True)

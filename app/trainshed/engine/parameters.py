@@ -14,6 +14,7 @@ from trainshed.engine.placement import Placement
 from trainshed.engine.transfers import copied_to, packed, unpacked
 from trainshed.engine.variable import Variable, pieces_of
 from trainshed.errors import UsageError
+from trainshed.kernels import frozen
 from trainshed.runs import tensors
 from trainshed.runs.checkpoints import Checkpoint
 from trainshed.runs.folder import FROZEN_FILE, RunFolder
@@ -59,8 +60,8 @@ class Parameters:
 
     def widened(self, params: Tensors) -> Tensors:
         """With every parameter as float32. Called inside a program, so no wide copy outlives it."""
-        narrow = [name for name in self.frozen if name in params]
-        return unpacked(params) | {name: tf.cast(params[name], tf.float32) for name in narrow}
+        given = [name for name in self.frozen if name in params]
+        return unpacked(params) | {name: frozen.widened(params[name]) for name in given}
 
     # Setting and storing values.
 

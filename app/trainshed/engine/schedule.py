@@ -16,8 +16,8 @@ def learning_rate(
     """The rate for the update that follows `done` of `length`. Decay counts from `set_at`."""
     warmup = options.warmup * length if options.warmup < 1 else options.warmup
     rising = min(1.0, done / warmup) if warmup else 1.0
-    progress = min(1.0, done / length)
-    falling = 1.0
+    progress = max(0.0, min(1.0, done / length) - (1 - options.cooldown)) / options.cooldown
+    progress, falling = min(progress, 1.0), 1.0
     if options.schedule == "linear":
         falling = 1 - progress
     elif options.schedule == "cosine" and done > warmup:

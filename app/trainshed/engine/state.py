@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from trainshed.contract import Phase
-from trainshed.engine.optimizers import GroupOptimizer
+from trainshed.engine.optimizers import GroupOptimizer, group_of
 from trainshed.engine.parameters import Parameters
 from trainshed.engine.variable import Variable, pieces_of
 from trainshed.runs.checkpoints import Checkpoint, Progress
@@ -51,13 +51,9 @@ class TrainState:
 
 
 def _first_slots(params: Parameters, phase: Phase) -> Slots:
-    return {
-        name: {
-            key: Variable(variable.param, variable.partitions, fill)
-            for key, fill in GroupOptimizer.of(variable.param.group, phase.options)
-            .rule.init()
-            .items()
-        }
-        for name, variable in params.variables.items()
-        if variable.param.has_gradient
-    }
+    def slots(variable: Variable) -> dict[str, Variable]:
+        optimizer = GroupOptimizer.of(group_of(variable.param, phase.options), phase.options)
+        fills = optimizer.rule.init().items()
+        return {key: Variable(variable.param, variable.partitions, fill) for key, fill in fills}
+
+    return {name: slots(v) for name, v in params.variables.items() if v.param.has_gradient}

@@ -14,7 +14,7 @@ import tensorflow as tf
 from trainshed.contract import Array, Options, Tensor, Tensors
 from trainshed.engine import runtime
 from trainshed.engine.gradients import Gradient
-from trainshed.engine.optimizers import GroupOptimizer, Scalars
+from trainshed.engine.optimizers import GroupOptimizer, Scalars, group_of
 from trainshed.engine.parameters import Parameters
 from trainshed.engine.programs import compiled
 from trainshed.engine.state import Slots
@@ -50,8 +50,10 @@ class Update:
 
     def __init__(self, options: Options, params: Parameters, slots: Slots):
         self._options, self._variables, self._slots = options, params.variables, slots
-        self._groups = list(dict.fromkeys(params.declared[name].group for name in slots))
-        self.optimizers = [GroupOptimizer.of(group, options) for group in self._groups]
+        by_name = {name: group_of(params.declared[name], options) for name in slots}
+        groups = list(dict.fromkeys(by_name.values()))
+        self._group = {name: groups.index(group) for name, group in by_name.items()}
+        self.optimizers = [GroupOptimizer.of(group, options) for group in groups]
         self._row_change = compiled(self._row_change_program)
         self._measure = self._on_each_device(self._measure_one)
         self._propose = self._on_each_device(self._propose_one)
@@ -105,13 +107,10 @@ class Update:
     # arithmetic to compiled functions.
 
     def _optimizer(self, name: str) -> GroupOptimizer:
-        return self.optimizers[self._group(name)]
-
-    def _group(self, name: str) -> int:
-        return self._groups.index(self._variables[name].param.group)
+        return self.optimizers[self._group[name]]
 
     def _scalars(self, name: str, scalars: Tensor) -> Scalars:
-        return Scalars(*tf.unstack(scalars[self._group(name)]))
+        return Scalars(*tf.unstack(scalars[self._group[name]]))
 
     def _measure_one(self, name: str, gradient: Gradient) -> tuple[Rows | None, Tensor]:
         if not isinstance(gradient, Rows):

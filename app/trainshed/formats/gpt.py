@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,52 +12,109 @@ from safetensors import SafetensorError, safe_open
 
 from trainshed import files
 from trainshed.contract import Array
+from trainshed.contract.architecture import (
+    ADAPTER,
+    GPT_TOKENS,
+    LATER_POSITIONS,
+    LLAMA_TOKENS,
+    LM_HEAD,
+    POSITIONS,
+    Llama,
+)
+from trainshed.data import portable
 from trainshed.data.readers.text_files import read_text, require_no_pointer
 from trainshed.data.text import tokenizer as tokenizers
+from trainshed.data.text.chat_template import ChatFormat
 from trainshed.data.text.tokenizer import Tokenizer
 from trainshed.errors import InputError
 
 SPECIALS = ("start", "delimiter", "classify")  # GPT-1's, in order. The last also ends a sentence.
-TOKENS, POSITIONS, HEAD = "wte.weight", "wpe.weight", "score.weight"
 WEIGHTS_FILE, NETWORK_FILE = "model.safetensors", "network.json"
 
 
 @dataclass(frozen=True)
 class GptWeights:
-    tensors: dict[str, Array]  # named as in `nn.transformer`
+    tensors: dict[str, Array]  # as in `nn.transformer_parameters`; float32 or bfloat16
     tokenizer: Tokenizer
     heads: int
     activation: str = "gelu"
     specials: tuple[str, ...] = ()  # the token rows that follow the tokenizer's
+    llama: Llama | None = None
+    chat: ChatFormat = field(default_factory=ChatFormat)
+    lora_scale: float = 1.0
+    known_positions: int = 0  # where `tensors` are only some of the model's
+    end_of_turn: int | None = None  # the token that ends a reply
 
     @property
     def layers(self) -> int:
-        return len({name.split(".")[1] for name in self.tensors if name.startswith("h.")})
+        return len({n.split(".")[1] for n in self.tensors if n.startswith(("h.", "layers."))})
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        """Those with a row for each token."""
+        if not self.llama:
+            return (GPT_TOKENS,)
+        return (LLAMA_TOKENS,) if self.llama.tied else (LLAMA_TOKENS, LM_HEAD)
+
+    @property
+    def token_table(self) -> Array:
+        return self.tensors[self.tables[0]]
 
     @property
     def width(self) -> int:
-        return int(self.tensors[TOKENS].shape[1])
+        return int(self.token_table.shape[1])
 
     @property
     def positions(self) -> int:
-        return len(self.tensors[POSITIONS])
+        if self.llama:
+            return self.llama.positions
+        return self.known_positions or len(self.tensors[POSITIONS])
 
     @property
     def pre_norm(self) -> bool:
-        return "ln_f.weight" in self.tensors
+        return bool(self.llama) or "ln_f.weight" in self.tensors
 
-    def token_rows(self, specials: tuple[str, ...], spare: Array) -> Array:
+    @property
+    def adapted(self) -> list[str]:
+        """The layers that have adapters."""
+        ending = f".{ADAPTER[0]}"
+        return [name.removesuffix(ending) for name in self.tensors if name.endswith(ending)]
+
+    def merged(self) -> "GptWeights":
+        """With each adapter added to its layer, and all positions in one table."""
+        tensors = dict(self.tensors)
+        for layer in self.adapted:
+            a, b = (tensors.pop(f"{layer}.{part}") for part in ADAPTER)
+            change = self.lora_scale * portable.dot_products(a, b.T)
+            tensors[f"{layer}.weight"] = (tensors[f"{layer}.weight"] + change).astype(np.float32)
+        if LATER_POSITIONS in tensors:
+            parts = tensors[POSITIONS], tensors.pop(LATER_POSITIONS)
+            tensors[POSITIONS] = np.vstack(parts, dtype=np.float32)
+        return replace(self, tensors=tensors, lora_scale=1.0)
+
+    def token_rows(self, name: str, specials: tuple[str, ...], spare: Array) -> Array:
         """The tokenizer's rows, then one for each of `specials`: its own, or else from `spare`."""
-        table, size = self.tensors[TOKENS], self.tokenizer.size
+        table, size = self.tensors[name], self.tokenizer.size
         own = dict(zip(self.specials, table[size:], strict=False))
-        rows = [own.get(name, spare[number]) for number, name in enumerate(specials)]
+        rows = [own.get(special, spare[number]) for number, special in enumerate(specials)]
         return np.vstack([table[:size], *rows], dtype=np.float32)
+
+    def describe(self, folder: Path) -> None:
+        """Writes what a run's model.safetensors does not say."""
+        self.tokenizer.save(folder / tokenizers.FILE)
+        network = {"heads": self.heads, "activation": self.activation, "specials": self.specials}
+        more = {
+            "llama": self.llama and asdict(self.llama),
+            "chat": self.chat != ChatFormat() and asdict(self.chat),
+            "lora_scale": self.lora_scale != 1 and self.lora_scale,
+        }
+        files.write_json(folder / NETWORK_FILE, network | {k: v for k, v in more.items() if v})
 
     def sha256(self) -> str:
         digest = hashlib.sha256()
         for name, values in sorted(self.tensors.items()):
             digest.update(f"{name}{values.shape}".encode())
-            digest.update(np.ascontiguousarray(values).data)
+            digest.update(np.ascontiguousarray(values, np.float32).data)
         return digest.hexdigest()
 
 
@@ -91,8 +148,8 @@ def read_object(path: Path) -> dict[str, Any]:
 
 
 def read_tensors(paths: Iterable[Path]) -> dict[str, Array]:
-    """Safetensors files of any floating type, as float32."""
-    import ml_dtypes  # noqa: F401 - TensorFlow's own; it teaches NumPy bfloat16
+    """Safetensors files of any floating type: as float32, unless they are bfloat16."""
+    from ml_dtypes import bfloat16  # importing it teaches NumPy that type
 
     tensors = {}
     for path in paths:
@@ -100,25 +157,24 @@ def read_tensors(paths: Iterable[Path]) -> dict[str, Array]:
         try:
             with safe_open(path, "numpy") as file:
                 for name in file.keys():  # noqa: SIM118 - it is no mapping
-                    tensors[name] = file.get_tensor(name).astype(np.float32, copy=False)
+                    values = file.get_tensor(name)
+                    tensors[name] = np.asarray(
+                        values, None if values.dtype == bfloat16 else np.float32
+                    )
         except (SafetensorError, TypeError, AttributeError) as error:
             raise InputError(path, f"it cannot be read ({error})", "Copy it again") from None
     return tensors
 
 
-def describe_export(
-    folder: Path, tokenizer: Tokenizer, heads: int, activation: str, specials: tuple[str, ...]
-) -> None:
-    """Writes what a run's model.safetensors does not say."""
-    tokenizer.save(folder / tokenizers.FILE)
-    network = {"heads": heads, "activation": activation, "specials": specials}
-    files.write_json(folder / NETWORK_FILE, network)
-
-
 def read_export(folder: Path) -> GptWeights:
-    path = folder / NETWORK_FILE
-    match read_object(path):
-        case {"heads": int(heads), "activation": str(activation), "specials": list(specials)}:
-            tensors, tokenizer = read_tensors([folder / WEIGHTS_FILE]), Tokenizer.load(folder)
-            return GptWeights(tensors, tokenizer, heads, activation, tuple(specials))
-    raise InputError(path, "it has been changed", "Write it again with `trainshed export`")
+    record = read_object(path := folder / NETWORK_FILE)
+    try:
+        network = int(record["heads"]), str(record["activation"]), tuple(record["specials"])
+        llama = Llama.from_record(record["llama"]) if "llama" in record else None
+        chat, scale = ChatFormat(**record.get("chat", {})), float(record.get("lora_scale", 1))
+    except (KeyError, TypeError, ValueError):
+        raise InputError(
+            path, "it has been changed", "Write it again with `trainshed export`"
+        ) from None
+    tensors, tokenizer = read_tensors([folder / WEIGHTS_FILE]), Tokenizer.load(folder)
+    return GptWeights(tensors, tokenizer, *network, llama, chat, scale).merged()

@@ -7,17 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
+from trainshed.contract.architecture import POSITIONS
 from trainshed.data.readers.text_files import first_bytes
 from trainshed.data.text import tokenizer as tokenizers
 from trainshed.errors import InputError
 from trainshed.formats import gpt, hugging_face, openai_gpt
-from trainshed.formats.gpt import POSITIONS, TOKENS, GptWeights, ModelHints
+from trainshed.formats.gpt import GptWeights, ModelHints
+from trainshed.formats.hugging_face_tokenizer import ROLES_FILE, SETTINGS_FILE, TEMPLATE_FILE
 
 log = logging.getLogger(__name__)
 _KINDS = "Give a gpt-lm run, a Hugging Face name or folder, OpenAI's folder, or a joblib list"
 _HUB_FILES = [
     *(hugging_face.CONFIG_FILE, hugging_face.INDEX_FILE, "model*.safetensors"),
-    *(tokenizers.FILE, "vocab.json", "merges.txt"),
+    *(tokenizers.FILE, "vocab.json", "merges.txt", ROLES_FILE, SETTINGS_FILE, TEMPLATE_FILE),
 ]
 
 
@@ -26,15 +28,17 @@ def read_weights(source: str, hints: ModelHints, *, trust_pickle: bool) -> GptWe
     if path.is_file() and path.suffix in (".json", ".safetensors", ".npy"):
         path = path.parent
     weights = _read_folder(path, hints) if path.is_dir() else _read_file(path, hints, trust_pickle)
-    for name in (TOKENS, POSITIONS):
+    for name in weights.tables + (() if weights.llama else (POSITIONS,)):
         if np.ndim(weights.tensors.get(name, 0)) != 2:
             raise InputError(source, f"it has no matrix {name}", _KINDS)
-    rows, needed = len(weights.tensors[TOKENS]), weights.tokenizer.size + len(weights.specials)
+    rows, needed = len(weights.token_table), weights.tokenizer.size + len(weights.specials)
     if rows < needed:
-        problem = f"{TOKENS} has {rows} rows, and the tokenizer has {needed} tokens"
+        problem = f"{weights.tables[0]} has {rows} rows, and the tokenizer has {needed} tokens"
         raise InputError(source, problem, "Use the tokenizer that the weights were trained with")
-    if rows > needed:
-        log.warning("Leaving out %d rows of %s that no token names.", rows - needed, TOKENS)
+    if rows > needed and not weights.llama:
+        log.warning(
+            "Leaving out %d rows of %s that no token names.", rows - needed, weights.tables[0]
+        )
     for name, values in weights.tensors.items():
         if not np.isfinite(values).all():
             raise InputError(source, f"{name} is not finite", "Use other weights")

@@ -1,34 +1,31 @@
-"""Folders of GPT-2 and GPT-1 models, as `transformers` saves and loads them."""
+"""Folders of GPT-1, GPT-2 and Llama's family, as `transformers` saves and loads them."""
 
-import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tokenizers
 from safetensors.numpy import save
 
 from trainshed import files
-from trainshed.data.text.tokenizer import FILE as TOKENIZER_FILE
-from trainshed.data.text.tokenizer import Tokenizer
-from trainshed.errors import InputError
-from trainshed.formats.gpt import (
+from trainshed.contract import Array
+from trainshed.contract.architecture import (
+    GPT_TOKENS,
     HEAD,
+    LLAMA_TOKENS,
+    LM_HEAD,
     POSITIONS,
-    SPECIALS,
-    TOKENS,
-    WEIGHTS_FILE,
-    GptWeights,
-    ModelHints,
-    read_object,
-    read_tensors,
+    Llama,
 )
+from trainshed.errors import InputError
+from trainshed.formats import llama_config
+from trainshed.formats.gpt import WEIGHTS_FILE, GptWeights, ModelHints, read_object, read_tensors
+from trainshed.formats.hugging_face_tokenizer import Published, read_chat_format, without_specials
 
 CONFIG_FILE, INDEX_FILE = "config.json", f"{WEIGHTS_FILE}.index.json"
-_GPT1_NAMES = {TOKENS: "tokens_embed.weight", POSITIONS: "positions_embed.weight"}
-_SPELLED = {name: f"<|{name}|>" for name in SPECIALS}
+_GPT1_NAMES = {GPT_TOKENS: "tokens_embed.weight", POSITIONS: "positions_embed.weight"}
 _ACTIVATIONS = {
     **dict.fromkeys(["gelu_new", "gelu_fast", "gelu_pytorch_tanh"], "gelu"),
     **dict.fromkeys(["swish", "silu"], "swish"),
@@ -42,14 +39,18 @@ _FIXED = {  # settings that would change the network, and the values that Trains
     "tie_word_embeddings": True,
 }
 _OTHER_MODEL = "Choose a GPT-2 or GPT-1 model, such as distilbert/distilgpt2"
+_TYPES = (*llama_config.CLASSES, "gpt2", "openai-gpt")
 
 
-def read_config(path: Path) -> tuple[int, str]:
-    """The heads and the activation, if the network is one that Trainshed has."""
+def read_config(path: Path) -> tuple[int, str, Llama | None]:
+    """The heads, the activation and any more, if the network is one that Trainshed has."""
     config = read_object(path)
     family, heads = config.get("model_type"), config.get("n_head", 12)
-    if family not in ("gpt2", "openai-gpt"):
-        raise InputError(path, f"its model_type is {family}", _OTHER_MODEL)
+    if family not in _TYPES:
+        raise InputError(path, f"its model_type is {family}", f"Choose one of {', '.join(_TYPES)}")
+    if family in llama_config.CLASSES:
+        heads, llama = llama_config.read(path, config)
+        return heads, "swish", llama
     for name, value in _FIXED.items():
         if config.get(name, value) != value:
             raise InputError(path, f"its {name} is {config[name]}, not {value}", _OTHER_MODEL)
@@ -60,7 +61,7 @@ def read_config(path: Path) -> tuple[int, str]:
         activation = str(config.get("afn", "gelu")).replace("gelu", "gelu_new")
     if activation not in _ACTIVATIONS:
         raise InputError(path, f"its activation is {activation}", _OTHER_MODEL)
-    return heads, _ACTIVATIONS[activation]
+    return heads, _ACTIVATIONS[activation], None
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -82,83 +83,87 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def read_folder(folder: Path, hints: ModelHints) -> GptWeights:
-    heads, activation = read_config(folder / CONFIG_FILE)
-    ours = {theirs: name for name, theirs in _GPT1_NAMES.items()}
-    tensors = {}
-    for full_name, values in read_tensors(weight_files(folder)).items():
+    heads, activation, llama = read_config(folder / CONFIG_FILE)
+    stored = read_tensors(weight_files(folder))
+    tensors = _llama_tensors(stored) if llama else _gpt_tensors(stored)
+    if llama and llama.tied and LM_HEAD in tensors:  # as in transformers, a head of its own wins
+        llama = replace(llama, tied=np.array_equal(tensors[LM_HEAD], tensors.get(LLAMA_TOKENS, 0)))
+        tensors = {name: v for name, v in tensors.items() if name != LM_HEAD or not llama.tied}
+    tokenizer, specials = without_specials(hints.tokenizer_for(folder))
+    chat = read_chat_format(folder, tokenizer, read_object(folder / CONFIG_FILE))
+    return GptWeights(tensors, tokenizer, heads, activation, specials, llama, chat)
+
+
+def _gpt_tensors(stored: Mapping[str, Array]) -> dict[str, Array]:
+    ours, tensors = {theirs: name for name, theirs in _GPT1_NAMES.items()}, {}
+    for full_name, values in stored.items():
         name = full_name.removeprefix("transformer.")
         if re.fullmatch(r"(wte|wpe|\w+_embed|ln_f|h\.\d+\.(ln_\d|\w+\.c_\w+))\.\w+", name):
             tensors[ours.get(name, name)] = values
-    tokenizer, specials = _without_specials(hints.tokenizer_for(folder))
-    return GptWeights(tensors, tokenizer, heads, activation, specials)
+    return tensors
 
 
-def _without_specials(tokenizer: Tokenizer) -> tuple[Tokenizer, tuple[str, ...]]:
-    """Undoes `_write_tokenizer`, for a folder that Trainshed wrote."""
-    spec = json.loads(tokenizer.inner.to_str())
-    names = {spelled: name for name, spelled in _SPELLED.items()}
-    added = spec["added_tokens"]
-    specials = tuple(names[token["content"]] for token in added if token["content"] in names)
-    if not specials:
-        return tokenizer, ()
-    spec["added_tokens"] = [token for token in added if token["content"] not in names]
-    spec["post_processor"] = None
-    return Tokenizer(tokenizers.Tokenizer.from_str(json.dumps(spec))), specials
+def _llama_tensors(stored: Mapping[str, Array]) -> dict[str, Array]:
+    return {
+        name.removeprefix("model."): values.T if "_proj." in name else values
+        for name, values in stored.items()
+        if name != HEAD and not name.endswith("inv_freq")
+    }
+
+
+def outer_name(weights: GptWeights, name: str) -> str:
+    """As a model with a head knows one of its parts."""
+    if name in (HEAD, LM_HEAD):
+        return name
+    return f"model.{name}" if weights.llama else f"transformer.{name}"
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Array]) -> None:
+    plain = {name: np.ascontiguousarray(values) for name, values in tensors.items()}
+    path.write_bytes(save(plain, {"format": "pt"}))
 
 
 def write_folder(folder: Path, weights: GptWeights, dropout: float, labels: Sequence[str]) -> None:
     """A language model or, if it has a head, a sequence classifier with those `labels`."""
     folder.mkdir()
-    renamed = {} if weights.pre_norm else _GPT1_NAMES
-    tensors = {
-        f"transformer.{renamed.get(k, k)}": v for k, v in weights.tensors.items() if k != HEAD
-    }
-    family = "GPT2" if weights.pre_norm else "OpenAIGPT"
-    config: dict[str, Any] = {
-        "architectures": [f"{family}LMHeadModel"],
+    renamed, tensors = {} if weights.pre_norm else _GPT1_NAMES, {}
+    for name, values in weights.tensors.items():
+        is_linear = name == HEAD or (weights.llama and "_proj." in name)  # GPT's are convolutions
+        tensors[outer_name(weights, renamed.get(name, name))] = values.T if is_linear else values
+    write_tensors(folder / WEIGHTS_FILE, tensors)
+    if llama := weights.llama:
+        family, head = llama_config.CLASSES[llama.model_type], "ForCausalLM"
+        shape = llama_config.written(llama, weights.layers, weights.heads, weights.width)
+    else:
+        family, head = "GPT2" if weights.pre_norm else "OpenAIGPT", "LMHeadModel"
+        shape = _gpt_config(weights, dropout)
+    config = {
+        "architectures": [family + ("ForSequenceClassification" if labels else head)],
+        "model_type": shape["model_type"],
+        "vocab_size": len(weights.token_table),
+    } | shape
+    if labels:
+        config["id2label"] = dict(enumerate(labels))
+        config["label2id"] = {label: number for number, label in enumerate(labels)}
+    tokenizer = Published.of(weights)
+    tokenizer.save(folder)
+    files.write_json(folder / CONFIG_FILE, config | tokenizer.ids)
+    if weights.end_of_turn is not None and not labels:
+        ends = sorted({weights.end_of_turn, tokenizer.ids["eos_token_id"]} - {None}, key=str)
+        files.write_json(folder / "generation_config.json", tokenizer.ids | {"eos_token_id": ends})
+
+
+def _gpt_config(weights: GptWeights, dropout: float) -> dict[str, Any]:
+    activation = weights.activation
+    return {
         "model_type": "gpt2" if weights.pre_norm else "openai-gpt",
-        "vocab_size": len(weights.tensors[TOKENS]),
         "n_positions": weights.positions,
         "n_embd": weights.width,
         "n_layer": weights.layers,
         "n_head": weights.heads,
         **dict.fromkeys(["embd_pdrop", "attn_pdrop", "resid_pdrop"], dropout),
-    }
-    if weights.pre_norm:
-        config["activation_function"] = weights.activation.replace("gelu", "gelu_new")
-    else:
-        config["afn"] = weights.activation
-    if HEAD in weights.tensors:
-        tensors[HEAD] = np.ascontiguousarray(weights.tensors[HEAD].T)
-        config["architectures"] = [f"{family}ForSequenceClassification"]
-        config["id2label"] = dict(enumerate(labels))
-        config["label2id"] = {label: number for number, label in enumerate(labels)}
-    (folder / WEIGHTS_FILE).write_bytes(save(tensors, {"format": "pt"}))
-    files.write_json(folder / CONFIG_FILE, config | _write_tokenizer(folder, weights))
-
-
-def _write_tokenizer(folder: Path, weights: GptWeights) -> dict[str, int | None]:
-    """It frames a text as training did. Returns the special ids, which the model's config holds."""
-    inner = tokenizers.Tokenizer.from_str(weights.tokenizer.inner.to_str())
-    spelled = [_SPELLED[name] for name in weights.specials]
-    inner.add_special_tokens(spelled)
-    roles = dict.fromkeys(["bos_token", "eos_token", "pad_token"], "<|endoftext|>")
-    if spelled:
-        start, delimiter, classify = _SPELLED.values()
-        # transformers classifies at the last token that is not padding, so start can also pad.
-        roles = {"bos_token": start, "eos_token": classify, "pad_token": start}
-        end = classify if HEAD in weights.tensors else ""  # a prompt is left open
-        inner.post_processor = tokenizers.processors.TemplateProcessing(
-            single=f"{start} $A {end}".split(),
-            pair=f"{start} $A {delimiter if delimiter in spelled else ''} $B {end}".split(),
-            special_tokens=[(token, inner.token_to_id(token)) for token in spelled],
-        )
-    inner.save(str(folder / TOKENIZER_FILE))
-    config = {
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "model_max_length": weights.positions,
-        "model_input_names": ["input_ids", "attention_mask"],
-        **{role: token for role, token in roles.items() if inner.token_to_id(token) is not None},
-    }
-    files.write_json(folder / "tokenizer_config.json", config)
-    return {f"{role}_id": inner.token_to_id(token) for role, token in roles.items()}
+    } | (
+        {"activation_function": activation.replace("gelu", "gelu_new")}
+        if weights.pre_norm
+        else {"afn": activation}
+    )

@@ -9,9 +9,10 @@ import joblib
 import numpy as np
 
 from trainshed.contract import Array
+from trainshed.contract.architecture import GPT_TOKENS, HEAD, POSITIONS
 from trainshed.data.readers.text_files import read_text
 from trainshed.errors import InputError
-from trainshed.formats.gpt import HEAD, POSITIONS, SPECIALS, TOKENS, GptWeights, ModelHints
+from trainshed.formats.gpt import SPECIALS, GptWeights, ModelHints
 
 log = logging.getLogger(__name__)
 SHAPES_FILE = "params_shapes.json"
@@ -58,7 +59,7 @@ def read_pieces(folder: Path, hints: ModelHints) -> GptWeights:
     heads = hints.heads or (12 if width == 768 else None)  # the published model
     if heads is None:
         raise InputError(path, "it does not record the number of heads", "Pass --heads")
-    tensors = {TOKENS: tokens, POSITIONS: positions} | _named_blocks(path, rest)
+    tensors = {GPT_TOKENS: tokens, POSITIONS: positions} | _named_blocks(path, rest)
     return GptWeights(tensors, hints.tokenizer_for(folder), heads, hints.activation)
 
 
@@ -76,7 +77,7 @@ def read_list(path: Path, hints: ModelHints) -> GptWeights:
         raise InputError(path, problem, "Give a model_lm.params or a best_params.jl") from None
     if len(rest) % 12 in (2, 4) and rest[-2].ndim == 2:
         del rest[-2:]
-    tensors = {TOKENS: table[: -hints.context], POSITIONS: table[-hints.context :]}
+    tensors = {GPT_TOKENS: table[: -hints.context], POSITIONS: table[-hints.context :]}
     if len(rest) % 12 == 2:
         tensors |= zip(_FINAL_NORM, rest[-2:], strict=True)
         del rest[-2:]
@@ -91,11 +92,11 @@ def read_list(path: Path, hints: ModelHints) -> GptWeights:
     return GptWeights(tensors, hints.tokenizer, hints.heads, hints.activation, SPECIALS[:specials])
 
 
-def write_list(path: Path, weights: GptWeights) -> None:
+def write_list(path: Path, weights: GptWeights, context: int) -> None:
     """Upstream expects three special rows and a bias in the head; what is missing is zero."""
     tensors = weights.tensors
-    tokens = weights.token_rows(SPECIALS, np.zeros((len(SPECIALS), weights.width)))
-    arrays = [np.vstack([tokens, tensors[POSITIONS]])]
+    tokens = weights.token_rows(GPT_TOKENS, SPECIALS, np.zeros((len(SPECIALS), weights.width)))
+    arrays = [np.vstack([tokens, tensors[POSITIONS][:context]])]
     blocks = (tensors[name] for name in _block_names(weights.layers))
     arrays += [values[None] if values.ndim == 2 else values for values in blocks]
     if weights.pre_norm:

@@ -5,6 +5,9 @@ Each kernel's twin stands beside its call:
     matrix.cc         products: batched, transposed, with a bias    kernels/products.py
     sums.cc           column sums, and sums of squares              kernels/products.py, engine/
     layers.cc         GELU, dropout and layer normalisation         nn/layers.py, nn/dropout.py
+    llama.cc          RMSNorm, SwiGLU and rotary positions          nn/layers.py, nn/rotary.py
+    adapter.cc        a frozen layer with a low-rank adapter        nn/lora.py
+    decoding.cc       one token's attention to a cache, and logits  nn/attention.py, nn/layers.py
     attention.cc      causal attention, with no score matrix        nn/attention.py
     cross_entropy.cc  an output layer and its loss, less padding    nn/softmax.py
     recurrent.cc      a GRU or LSTM layer, through all of time      nn/recurrent.py

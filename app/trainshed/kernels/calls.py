@@ -14,7 +14,7 @@ from trainshed.contract import Tensor
 Shape = Sequence[int]
 
 _active = ContextVar("kernels", default=False)
-_TYPES = {tf.float32: "f32", tf.int32: "i32"}
+_TYPES = {tf.float32: "f32", tf.int32: "i32", tf.bfloat16: "bf16"}
 # XlaCustomCallV2 cannot reach a handler of XLA's FFI, so the call is a module of one line.
 _MODULE = """module {{ func.func public @main({parameters}) -> ({results}) {{
   {names} = "stablehlo.custom_call"({arguments}) {{call_target_name = "trainshed",

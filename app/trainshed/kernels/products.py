@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from trainshed.contract import Tensor
 from trainshed.kernels.calls import call
+from trainshed.kernels.frozen import stored
 
 
 def matmul(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, *bias: Tensor) -> Tensor:
@@ -42,9 +43,8 @@ def matmul(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, *bias: Te
 
 def _product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, *bias: Tensor) -> Tensor:
     shape = [*a.shape[:-2], a.shape[-1 if transpose_a else -2], b.shape[-2 if transpose_b else -1]]
-    return call(
-        "product", [a, b, *bias], [shape], transpose_a=transpose_a, transpose_b=transpose_b
-    )[0]
+    inputs = [a, stored(b), *bias]
+    return call("product", inputs, [shape], transpose_a=transpose_a, transpose_b=transpose_b)[0]
 
 
 def einsum(equation: str, a: Tensor, b: Tensor) -> Tensor:

@@ -1,4 +1,8 @@
-"""Causal self-attention. Each row of `joined` holds every head's query, then keys, then values."""
+"""Causal self-attention.
+
+Each row of `joined` holds every head's query, then the keys, then the values. A group of heads
+shares each of the `kv_heads` keys and values. `reach` says how many earlier tokens each one sees.
+"""
 
 import math
 from collections.abc import Callable
@@ -12,42 +16,66 @@ from trainshed.kernels import calls
 from trainshed.nn.dropout import dropout_at, mask_words
 from trainshed.nn.products import as_factor, product
 
-Past = tuple[Tensor, Tensor]  # keys and values: [batch, heads, context, size]
-
 _SCORES_IN_BLOCK = 1 << 24  # all those of a long context could take gigabytes in each layer
 
 
-def attend(joined: Tensor, heads: int, rate: float, key: Tensor | None, name: str) -> Tensor:
-    """From [batch, time, 3 * width] to [batch, time, width]. Dropout acts on the weights."""
-    batch, time, _ = joined.shape
+def attend(
+    joined: Tensor,
+    heads: int,
+    rate: float,
+    key: Tensor | None,
+    name: str,
+    kv_heads: int | None = None,
+    reach: Tensor | None = None,
+) -> Tensor:
+    """From [batch, time, joined] to [batch, time, width]. Dropout acts on the weights."""
+    (batch, time, _), kv_heads = joined.shape, kv_heads or heads
+    if reach is None:
+        reach = tf.broadcast_to(tf.range(time), [batch, time])
     if calls.active():
         words, rate = (tf.zeros([2], tf.int32), 0) if key is None else (mask_words(key, name), rate)
         return calls.differentiable(
             "attention",
             [joined],
-            [[batch, time, joined.shape[2] // 3]],
-            inputs=[joined, words],
+            [[batch, time, joined.shape[2] // (heads + 2 * kv_heads) * heads]],
+            inputs=[joined, words, reach],
             heads=heads,
+            kv_heads=kv_heads,
             rate=rate,
         )[0]
 
     def mix(first: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        rows = time * tf.range(batch * heads)[:, None] + first + tf.range(queries.shape[2])
+        own = first + tf.range(queries.shape[2])
+        rows = time * tf.range(batch * heads)[:, None] + own
         places = time * tf.reshape(rows, [batch, heads, -1, 1]) + tf.range(time)
-        return product(dropout_at(places, _weights(queries, keys, first), rate, key, name), values)
+        weights = _weights(queries, keys, own, tf.gather(reach, tf.minimum(own, time - 1), axis=1))
+        return product(dropout_at(places, weights, rate, key, name), values)
 
+    parts = _by_head(tf.reshape(joined, [batch, time, heads + 2 * kv_heads, -1]), heads)
     most = max(1, _SCORES_IN_BLOCK // (batch * heads * time))
     if most >= time:
-        return _joined_heads(mix(0, *_by_head(joined, heads)))
-    return _joined_heads(_in_blocks(mix, 1 << most.bit_length() - 1, *_by_head(joined, heads)))
+        return _joined_heads(mix(0, *parts))
+    return _joined_heads(_in_blocks(mix, 1 << most.bit_length() - 1, *parts))
 
 
-def attend_after(joined: Tensor, past: Past, position: Tensor) -> tuple[Tensor, Past]:
-    """For tokens that stand at `position`, and follow those of `past`."""
-    queries, *new = _by_head(joined, past[0].shape[1])
-    corner = tf.stack([0, 0, position, 0])
-    keys, values = (xla.dynamic_update_slice(*pair, corner) for pair in zip(past, new, strict=True))
-    return _joined_heads(product(_weights(queries, keys, position), values)), (keys, values)
+def attend_after(
+    joined: Tensor, cache: Tensor, start: Tensor, reach: Tensor
+) -> tuple[Tensor, Tensor]:
+    """For one row of tokens that follow the first `start` of `cache`. Returns the new cache too.
+
+    A cache is [capacity, 2 * kv_heads, size]: each token's keys, then its values.
+    """
+    time, (_, stored, size) = joined.shape[1], cache.shape
+    by_head = tf.reshape(joined, [time, -1, size])
+    queries, own = by_head[:, :-stored], start + tf.range(time)
+    cache = xla.dynamic_update_slice(cache, by_head[:, -stored:], tf.stack([start, 0, 0]))
+    if calls.active():
+        inputs = [queries, cache, own - reach, own]
+        [mixed] = calls.call("cached_attention", inputs, [queries.shape])
+        return tf.reshape(mixed, [1, time, -1]), cache
+    keys, values = (_for_heads(x[None], queries.shape[1]) for x in tf.split(cache, 2, axis=1))
+    weights = _weights(_for_heads(queries[None], queries.shape[1]), keys, own, reach[None])
+    return _joined_heads(product(weights, values)), cache
 
 
 def _in_blocks(mix: Callable[..., Tensor], size: int, *inputs: Tensor) -> Tensor:
@@ -96,14 +124,23 @@ def _in_blocks(mix: Callable[..., Tensor], size: int, *inputs: Tensor) -> Tensor
 
 
 def _by_head(joined: Tensor, heads: int) -> list[Tensor]:
-    shape = [*joined.shape[:2], heads, -1]
-    return [tf.transpose(tf.reshape(x, shape), [0, 2, 1, 3]) for x in tf.split(joined, 3, axis=-1)]
+    kv_heads = (joined.shape[2] - heads) // 2
+    return [_for_heads(x, heads) for x in tf.split(joined, [heads, kv_heads, kv_heads], axis=2)]
 
 
-def _weights(queries: Tensor, keys: Tensor, position: Tensor) -> Tensor:
+def _for_heads(x: Tensor, heads: int) -> Tensor:
+    """From [batch, time, groups, size] to [batch, heads, time, size]."""
+    batch, time, groups, size = x.shape
+    by_group = tf.transpose(x, [0, 2, 1, 3])[:, :, None]
+    copies = tf.broadcast_to(by_group, [batch, groups, heads // groups, time, size])
+    return tf.reshape(copies, [batch, heads, time, size])
+
+
+def _weights(queries: Tensor, keys: Tensor, own: Tensor, reach: Tensor) -> Tensor:
+    """`own` is each query's place among the keys."""
     scores = product(queries, keys, transpose_b=True) / math.sqrt(queries.shape[-1])
-    is_past = tf.range(keys.shape[2])[None, :] <= position + tf.range(queries.shape[2])[:, None]
-    return tf.nn.softmax(tf.where(is_past, scores, -1e9))
+    back = own[:, None] - tf.range(keys.shape[2])
+    return tf.nn.softmax(tf.where((back >= 0) & (back <= reach[:, None, :, None]), scores, -1e9))
 
 
 def _joined_heads(mixed: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import math
 import tensorflow as tf
 
 from trainshed.contract import Initializer, Param, Tensor, Tensors
-from trainshed.kernels import calls
+from trainshed.kernels import calls, frozen
 from trainshed.nn.initializers import glorot, ones, zeros
 from trainshed.nn.products import product
 
@@ -26,6 +26,13 @@ def project(x: Tensor, weight: Tensor, *bias: Tensor, transposed: bool = False) 
     return tf.reshape(flat, [*x.shape[:-1], flat.shape[-1]])
 
 
+def row_dots(table: Tensor, vector: Tensor) -> Tensor:
+    """`table @ vector`, with no gradient."""
+    if calls.active():
+        return calls.call("row_dots", [vector, frozen.stored(table)], [table.shape[:1]])[0]
+    return project(vector, table, transposed=True)
+
+
 def dense(params: Tensors, name: str, x: Tensor) -> Tensor:
     bias = [params[f"{name}.bias"]] if f"{name}.bias" in params else []
     return project(x, params[f"{name}.weight"], *bias)
@@ -36,6 +43,12 @@ def gelu(x: Tensor) -> Tensor:
     if calls.active():
         return calls.differentiable("gelu", [x], [x.shape])[0]
     return 0.5 * x * (1 + tf.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+def swiglu(gate: Tensor, up: Tensor) -> Tensor:
+    if calls.active():
+        return calls.differentiable("swiglu", [gate, up], [gate.shape])[0]
+    return gate * tf.sigmoid(gate) * up
 
 
 def norm_parameters(name: str, width: int) -> dict[str, Param]:
@@ -49,6 +62,13 @@ def layer_norm(params: Tensors, name: str, x: Tensor) -> Tensor:
     centred = x - tf.reduce_mean(x, -1, keepdims=True)
     scale = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + _EPSILON)
     return centred * scale * gain + bias
+
+
+def rms_norm(params: Tensors, name: str, x: Tensor, epsilon: float) -> Tensor:
+    gain = params[f"{name}.weight"]
+    if calls.active():
+        return calls.differentiable("rms_norm", [x, gain], [x.shape], epsilon=epsilon)[0]
+    return x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), -1, keepdims=True) + epsilon) * gain
 
 
 def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:

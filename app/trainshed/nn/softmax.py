@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow.python.eager.record import could_possibly_record
 
 from trainshed.contract import Tensor
-from trainshed.kernels import calls
+from trainshed.kernels import calls, frozen
 from trainshed.nn.products import can_fuse_products, product
 
 _LOGITS_IN_BLOCK = 1 << 25  # all those of a batch could take gigabytes
@@ -27,12 +27,14 @@ def output_loss(
     """
     token_weights = tf.cast(token_weights, tf.float32)
 
-    def forward(hidden: Tensor, table: Tensor) -> Any:
+    def forward(*variables: Tensor) -> Any:
         def run(with_gradients: bool) -> list[Tensor]:
             if not can_fuse_products():
-                return _in_blocks(hidden, table, targets, token_weights, transposed)
-            inputs = [hidden, table, targets, token_weights]
-            shapes = [targets.shape, *([hidden.shape, table.shape] if with_gradients else [])]
+                return _in_blocks(hidden, table, targets, token_weights, transposed)[
+                    : 1 + len(variables)
+                ]
+            inputs = [hidden, frozen.stored(table), targets, token_weights]
+            shapes = [targets.shape, *(x.shape for x in variables if with_gradients)]
             return calls.call("cross_entropy", inputs, shapes, transposed=transposed)
 
         # The logits are not kept, so the gradients are taken now if they are likely to be wanted.
@@ -44,7 +46,7 @@ def output_loss(
         return (tf.reduce_sum(token_weights * each), each), backward
 
     is_recording = could_possibly_record()
-    total, each = tf.custom_gradient(forward)(hidden, table)
+    total, each = tf.custom_gradient(forward)(hidden, *[table] * (not frozen.is_frozen(table)))
     return total, tf.stop_gradient(each)
 
 

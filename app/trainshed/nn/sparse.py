@@ -9,7 +9,7 @@ import scipy.sparse
 import tensorflow as tf
 
 from trainshed.contract import Batch, Tensor, Tensors
-from trainshed.kernels import calls, segments
+from trainshed.kernels import calls, frozen, segments
 from trainshed.nn.dropout import dropout
 
 
@@ -81,6 +81,8 @@ class Sparse:
 
 def lookup(table: Tensor, ids: Tensor) -> Tensor:
     """`tf.gather` of a matrix's rows. As a sparse product, it and its gradient use every thread."""
+    if frozen.is_frozen(table):
+        return tf.cast(tf.gather(frozen.stored(table), ids), tf.float32)
     if not calls.active():
         return gather(table, ids)
     return tf.reshape(_picks(ids) @ table, [*ids.shape, table.shape[1]])

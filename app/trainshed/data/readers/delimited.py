@@ -9,10 +9,11 @@ import itertools
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -37,17 +38,53 @@ _ONE_COLUMN = "\n"
 csv.field_size_limit(2**31 - 1)
 
 
+class _Text(NamedTuple):
+    """Some lines of a file, which can be read more than once."""
+
+    chunks: Callable[[], Iterable[str]]
+    first_line: int = 1
+    may_go_on: bool = False  # whether the file has more lines
+
+
+class _OpenQuoteError(Exception):
+    """The row on this line goes on past the end of the text."""
+
+
 def split_text(source: Input, prose: bool, is_header: IsHeader) -> Table:
     """Every row, with titles and the header still among them."""
     delimiter, is_declared = _find_delimiter(source, prose, is_header, streamed=False)
-    [(lines, numbers, has_quotes)] = _lines(source, prose, delimiter, is_declared)
+    return _split(source, _Text(partial(_chunks, source, prose)), prose, delimiter, is_declared)
+
+
+def split_prose_blocks(source: Input, is_header: IsHeader, chunks_each: int) -> Iterator[Table]:
+    """As `split_text`, for so many of `read_chunks`' pieces at a time."""
+    delimiter, is_declared = _find_delimiter(source, True, is_header, streamed=True)
+    chunks, first_line, carried = _chunks(source, True, streamed=True), 1, ""
+
+    def split(lines: list[str], may_go_on: bool) -> Table:
+        text = _Text(lambda: ["\n".join(lines) + "\n"], first_line, may_go_on)
+        return _split(source, text, True, delimiter, is_declared)
+
+    while (more := "".join(itertools.islice(chunks, chunks_each))) or carried:
+        lines = (carried + more).removesuffix("\n").split("\n")
+        done = len(lines)
+        try:
+            yield from [split(lines, bool(more))] if (carried + more).strip() else ()
+        except _OpenQuoteError as error:  # a cell as long as a block is taken for a mistake
+            done = error.args[0] - first_line or done
+            yield split(lines[:done], False)
+        first_line, carried = first_line + done, "".join(f"{line}\n" for line in lines[done:])
+
+
+def _split(source: Input, text: _Text, prose: bool, delimiter: str, is_declared: bool) -> Table:
+    [(lines, numbers, has_quotes)] = _lines(source, text, prose, delimiter, is_declared)
     opens_quote = f'(^|[{re.escape(delimiter)} ])"'
     if not (has_quotes and pc.any(pc.match_substring_regex(lines, opens_quote)).as_py()):
         table = _at_each_delimiter(source, lines, numbers, delimiter)
     elif len(delimiter) > 1 or (prose and delimiter in ("\t", _ONE_COLUMN)):
-        table = _line_by_line(source, _at_each_delimiter(source, lines, numbers, delimiter))
+        table = _line_by_line(source, text, _at_each_delimiter(source, lines, numbers, delimiter))
     else:
-        table = _with_quotes(source, prose, delimiter, numbers)
+        table = _with_quotes(source, text, prose, delimiter, numbers)
     if not prose:
         limits.require_short_ids(table)
     return replace(table, decimal_comma=delimiter == ";")
@@ -56,7 +93,8 @@ def split_text(source: Input, prose: bool, is_header: IsHeader) -> Table:
 def split_blocks(source: Input, rows: int) -> Iterator[Table]:
     """A table of ids in blocks of about `rows`, divided at every delimiter, in quotes or not."""
     delimiter, is_declared = _find_delimiter(source, False, lambda _: False, streamed=True)
-    for lines, numbers, _ in _lines(source, False, delimiter, is_declared, rows):
+    text = _Text(partial(_chunks, source, False, streamed=True))
+    for lines, numbers, _ in _lines(source, text, False, delimiter, is_declared, rows):
         table = _at_each_delimiter(source, lines, numbers, delimiter)
         limits.require_short_ids(table)
         yield replace(table, decimal_comma=delimiter == ";")
@@ -117,13 +155,24 @@ def _sample(text: str, prose: bool) -> list[str]:
 
 
 def _lines(
-    source: Input, prose: bool, delimiter: str, is_declared: bool, block_rows: int | None = None
+    source: Input,
+    text: _Text,
+    prose: bool,
+    delimiter: str,
+    is_declared: bool,
+    block_rows: int | None = None,
 ) -> Iterator[tuple[Any, Array, bool]]:
     """The lines that can start a row, their numbers, and whether any so far holds a quote."""
     parts: list[Any] = []
     numbers: list[Array] = []
-    first, comments, has_quotes, held, streamed = 1, 0, False, 0, block_rows is not None
-    for chunk in _chunks(source, prose, streamed):
+    first, comments, has_quotes, held, streamed = (
+        text.first_line,
+        0,
+        False,
+        0,
+        block_rows is not None,
+    )
+    for chunk in text.chunks():
         lines = pc.split_pattern(strings([chunk.removesuffix("\n")]), "\n").flatten()
         bare = pc.utf8_trim_whitespace(lines)
         if prose:
@@ -142,7 +191,7 @@ def _lines(
         parts.append(lines.take(places) if prose else _unpadded(lines.take(places), delimiter))
         numbers.append(first + places)
         first, held = first + len(lines), held + len(places)
-        limits.require_rows_fit(source.path, first, streamed=streamed)
+        limits.require_rows_fit(source.path, first - text.first_line + 1, streamed=streamed)
     if comments:  # an id such as #python would otherwise vanish without a word
         log.info("%s: skipped %s lines that start with #, %% or //.", source, f"{comments:,}")
     if not held:
@@ -162,11 +211,11 @@ def _at_each_delimiter(source: Input, lines: Any, numbers: Array, delimiter: str
     return Table.of_rows(source, pc.split_pattern(lines, delimiter), numbers)
 
 
-def _line_by_line(source: Input, table: Table) -> Table:
+def _line_by_line(source: Input, text: _Text, table: Table) -> Table:
     """Quotes are text, unless a spreadsheet wrote them: all of them, or to keep rows even."""
     if np.ptp(table.counts):
         with suppress(InputError):
-            quoted = _with_quotes(source, True, "\t", table.lines)
+            quoted = _with_quotes(source, text, True, "\t", table.lines)
             if len(quoted) < len(table) or not np.ptp(quoted.counts):
                 return quoted
     has_quote = pc.match_substring(table.values, '"')
@@ -177,19 +226,23 @@ def _line_by_line(source: Input, table: Table) -> Table:
     return replace(table, values=unquoted)
 
 
-def _with_quotes(source: Input, prose: bool, delimiter: str, row_starts: Array) -> Table:
+def _with_quotes(
+    source: Input, text: _Text, prose: bool, delimiter: str, row_starts: Array
+) -> Table:
     """A quoted cell may span lines. Arrow's CSV reader would need rows of one length."""
-    chunks = (chunk.removesuffix("\n").split("\n") for chunk in _chunks(source, prose))
-    lines, can_start = enumerate(itertools.chain.from_iterable(chunks), 1), set(row_starts.tolist())
-    rows, numbers = [], []
+    chunks = (chunk.removesuffix("\n").split("\n") for chunk in text.chunks())
+    lines = enumerate(itertools.chain.from_iterable(chunks), text.first_line)
+    rows, numbers, can_start = [], [], set(row_starts.tolist())
     for number, line in lines:
         if number not in can_start:
             continue
         line = line.replace("\t", " ").strip() if delimiter == " " else line
-        text = (f"{text}\n" for _, text in itertools.chain([(number, line)], lines))
+        rest = (f"{own}\n" for _, own in itertools.chain([(number, line)], lines))
         try:
-            row = next(csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True))
-        except csv.Error:
+            row = next(csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True))
+        except csv.Error as error:
+            if text.may_go_on and "end of data" in str(error):
+                raise _OpenQuoteError(number) from None
             problem = "a double quote opens a cell here, and none closes it at the cell's end"
             remedy = 'Close it, and double any quote inside: "say ""hi"""'
             raise InputError(source.path, problem, remedy, number) from None

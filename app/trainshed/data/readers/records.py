@@ -1,8 +1,10 @@
 """Parquet and JSON, whose columns have names. A nested field is named `outer.inner`."""
 
+import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainshed.data.readers.inputs import Input
+from trainshed.data.readers.json_arrays import array_items
 from trainshed.data.readers.limits import require_fits, require_rows_fit
 from trainshed.data.readers.table import Table, strings
 from trainshed.data.readers.text_files import first_bytes, open_bytes, read_chunks
@@ -33,30 +36,67 @@ def has_records(path: Path) -> bool:
     return is_parquet(path) or is_json(path)
 
 
-def read_parquet(source: Input, with_index: bool) -> Table:
-    """`with_index` keeps pandas' index, which may hold ids, as a first column with no name."""
+def require_text(source: Input) -> None:
+    """Explains a file that is empty, binary or of another encoding."""
+    list(itertools.islice(read_chunks(source.path, source.encoding, streamed=True), 2))
+
+
+@contextmanager
+def _opened_parquet(path: Path, *, streamed: bool) -> Iterator[Any]:
     import pyarrow.parquet  # most runs do without it
 
-    path = source.path
-    with open_bytes(path) as file:
-        content = pa.BufferReader(file.read())
-    try:
-        stored = pyarrow.parquet.ParquetFile(content)
+    with open_bytes(path, streamed=streamed) as file:
+        content = file if file.seekable() else pa.BufferReader(file.read())
+        try:
+            yield pyarrow.parquet.ParquetFile(content)
+        except (pa.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
+            problem = f"it is not a readable Parquet file ({str(error).strip()[:80]!r})"
+            raise InputError(path, problem, "Check that it was copied whole") from None
+
+
+def read_parquet(source: Input, with_index: bool) -> Table:
+    """`with_index` keeps pandas' index, which may hold ids, as a first column with no name."""
+    with _opened_parquet(source.path, streamed=False) as stored:
         groups = map(stored.metadata.row_group, range(stored.num_row_groups))
-        require_fits(path, sum(group.total_byte_size for group in groups))
-        require_rows_fit(path, stored.metadata.num_rows)
-        table = stored.read(use_threads=False)
-        while any(pa.types.is_struct(kind) for kind in table.schema.types):
-            table = table.flatten()
-        names = [name for name in table.column_names if not name.startswith("__index_level_")]
-        columns = [_as_text(table[name].combine_chunks()) for name in names]
-        if with_index and _INDEX in table.column_names:
-            names, columns = ["", *names], [_as_text(table[_INDEX].combine_chunks()), *columns]
-    except (pa.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:
-        problem = f"it is not a readable Parquet file ({str(error).strip()[:80]!r})"
-        raise InputError(path, problem, "Check that it was copied whole") from None
-    rows = Table.of_columns(source, names, columns, range(1, len(table) + 1))
+        require_fits(source.path, sum(group.total_byte_size for group in groups))
+        require_rows_fit(source.path, stored.metadata.num_rows)
+        return _of_arrow(source, stored.read(use_threads=False), 1, with_index)
+
+
+def _of_arrow(source: Input, table: Any, first_row: int, with_index: bool = False) -> Table:
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    names = [name for name in table.column_names if not name.startswith("__index_level_")]
+    columns = [_as_text(table[name].combine_chunks()) for name in names]
+    if with_index and _INDEX in table.column_names:
+        names, columns = ["", *names], [_as_text(table[_INDEX].combine_chunks()), *columns]
+    rows = Table.of_columns(source, names, columns, range(first_row, first_row + len(table)))
     return replace(rows, has_lines=False)
+
+
+def record_blocks(source: Input, rows: int) -> Iterator[Table]:
+    """A file of either kind, so many rows at a time."""
+    if is_parquet(source.path):
+        with _opened_parquet(source.path, streamed=True) as stored:
+            for number, batch in enumerate(stored.iter_batches(rows, use_threads=False)):
+                yield _of_arrow(source, pa.Table.from_batches([batch]), 1 + number * rows)
+        return
+    found = raw_records(source)
+    while block := list(itertools.islice(found, rows)):
+        yield _of_records(source, [(line, _flat(source.path, r, line)) for line, r in block])
+
+
+def raw_records(source: Input) -> Generator[tuple[int, dict[str, Any]], None, None]:
+    """Each record as it is stored, with its line or Parquet's row. The file is never held whole."""
+    if is_parquet(source.path):
+        with _opened_parquet(source.path, streamed=True) as stored:
+            batches = stored.iter_batches(1024, use_threads=False)
+            yield from enumerate((record for batch in batches for record in batch.to_pylist()), 1)
+        return
+    for line, record in array_items(source) if is_array(source) else _lines(source, True):
+        if not isinstance(record, dict):
+            raise InputError(source.path, "this is not a JSON object", _ONE_A_LINE, line)
+        yield line, record
 
 
 def _as_text(column: Any) -> Any:
@@ -73,26 +113,36 @@ def _as_text(column: Any) -> Any:
 
 def read_json(source: Input) -> Table:
     """An object on each line, or one array of objects."""
-    is_array = source.first_lines(1)[0].lstrip().startswith("[")
-    if is_array:
-        listed = parse_json(source.path, "".join(source.chunks()), _ONE_A_LINE)
-        records = {n: _flat(source.path, record, None) for n, record in enumerate(listed, 1)}
-    else:
-        records = dict(json_lines(source))
-    keys = list(dict.fromkeys(key for record in records.values() for key in record))
+    if not is_array(source):
+        return _of_records(source, list(json_lines(source)))
+    listed = enumerate(parse_json(source.path, "".join(source.chunks()), _ONE_A_LINE), 1)
+    records = [(number, _flat(source.path, record, None)) for number, record in listed]
+    return replace(_of_records(source, records), has_lines=False)
+
+
+def is_array(source: Input) -> bool:
+    chunks = read_chunks(source.path, source.encoding, streamed=True, whole_lines=False)
+    return next(chunks).lstrip().startswith("[")
+
+
+def _of_records(source: Input, records: list[tuple[int, dict[str, str]]]) -> Table:
+    keys = list(dict.fromkeys(key for _, record in records for key in record))
     require_fits(source.path, len(keys) * len(records))
-    columns = [strings([record.get(key, "") for record in records.values()]) for key in keys]
-    return replace(Table.of_columns(source, keys, columns, records), has_lines=not is_array)
+    columns = [strings([record.get(key, "") for _, record in records]) for key in keys]
+    return Table.of_columns(source, keys, columns, (number for number, _ in records))
 
 
 def json_lines(source: Input, *, streamed: bool = False) -> Iterator[tuple[int, dict[str, str]]]:
     """Each line's number and cells."""
+    return ((n, _flat(source.path, record, n)) for n, record in _lines(source, streamed))
+
+
+def _lines(source: Input, streamed: bool) -> Iterator[tuple[int, Any]]:
     chunks = read_chunks(source.path, source.encoding, streamed=streamed)
     lines = (line for chunk in chunks for line in chunk.removesuffix("\n").split("\n"))
     for number, line in enumerate(lines, 1):
         if line.strip():
-            record = parse_json(source.path, line, _ONE_A_LINE, number)
-            yield number, _flat(source.path, record, number)
+            yield number, parse_json(source.path, line, _ONE_A_LINE, number)
 
 
 def parse_json(path: Path, text: str, remedy: str, first_line: int = 1) -> Any:

@@ -10,10 +10,13 @@ import pyarrow.compute as pc
 
 from trainshed.contract import Array
 from trainshed.data.readers import headers, records
-from trainshed.data.readers.delimited import split_blocks, split_text
+from trainshed.data.readers.delimited import split_blocks, split_prose_blocks, split_text
 from trainshed.data.readers.inputs import Input
 from trainshed.data.readers.table import Table, column_name, strings
 from trainshed.errors import InputError
+
+WHOLE_BYTES = 32 << 20  # a larger table of prose is read in blocks
+BLOCK_CHUNKS, BLOCK_ROWS = 8, 20_000  # of text, and of records
 
 
 def each_table(sources: Iterable[Input]) -> list[Input]:
@@ -58,7 +61,7 @@ def read_prose(
     `header` says whether a CSV or TSV starts with one. Left to guess, any of `names` shows it.
     A blank line is a row only in a table of one column, and only with `keep_empty`.
     """
-    wanted = {column_name(n) for n in (*names, *source.columns) if n and not n.isdecimal()}
+    wanted = _header_names(source, names)
 
     def read_text(file: Input) -> Table:
         table = split_text(file, True, lambda row: headers.has_prose_names(row, wanted))
@@ -68,6 +71,47 @@ def read_prose(
     if not keep_empty:
         table = table.pick(_filled_widths(table) > 0)
     return _nonempty(table)
+
+
+def is_read_whole(source: Input) -> bool:
+    return sum(path.stat().st_size for path in source.paths) <= WHOLE_BYTES
+
+
+def read_prose_blocks(
+    source: Input, header: bool | None = None, names: Collection[str] = ()
+) -> Iterator[Table]:
+    """As `read_prose`, without ever holding a large table. A column keeps its number throughout."""
+    if is_read_whole(source):
+        yield read_prose(source, header, names)
+        return
+    titles: list[str] = []
+    for number, file in enumerate(source.files()):
+        is_records, wanted = records.has_records(file.path), _header_names(source, names)
+        blocks = (
+            records.record_blocks(file, BLOCK_ROWS)
+            if is_records
+            else _text_blocks(file, header, wanted)
+        )
+        for block in blocks:
+            block = _joined(source, [block], titles)
+            block, titles = replace(block, parts=np.full(len(block), number)), block.header or []
+            if len(block := block.pick(_filled_widths(block) > 0)):
+                yield block
+
+
+def _text_blocks(file: Input, header: bool | None, wanted: set[str]) -> Iterator[Table]:
+    blocks = split_prose_blocks(
+        file, lambda row: headers.has_prose_names(row, wanted), BLOCK_CHUNKS
+    )
+    top = headers.head_of_prose(next(blocks), wanted, header)
+    yield _rectangular(top)
+    for block in blocks:
+        block = replace(block, header=top.header)
+        yield _rectangular(headers.without_repeats(block) if top.header else block)
+
+
+def _header_names(source: Input, names: Collection[str]) -> set[str]:
+    return {column_name(n) for n in (*names, *source.columns) if n and not n.isdecimal()}
 
 
 def _read(source: Input, read_text: Callable[[Input], Table], with_index: bool = False) -> Table:
@@ -87,7 +131,7 @@ def _nonempty(table: Table) -> Table:
     return table
 
 
-def _joined(source: Input, parts: list[Table]) -> Table:
+def _joined(source: Input, parts: list[Table], first_names: Iterable[str] = ()) -> Table:
     """By the names of columns. A folder such as `label=spam` gives its files one more."""
     root, by_name = Path(source.pattern), []
     for part in parts:
@@ -99,7 +143,7 @@ def _joined(source: Input, parts: list[Table]) -> Table:
         folders = part.path.relative_to(root).parts[:-1] if root.is_dir() else ()
         keys = (folder.partition("=") for folder in folders if "=" in folder and part.header)
         by_name.append({key: strings([value] * len(part)) for key, _, value in keys} | columns)
-    names = list(dict.fromkeys(name for columns in by_name for name in columns))
+    names = list(dict.fromkeys(name for own in (first_names, *by_name) for name in own))
     blanks = [pa.repeat("", len(part)).cast(pa.large_string()) for part in parts]
     joined = [
         pa.concat_arrays([own.get(name, blank) for own, blank in zip(by_name, blanks, strict=True)])

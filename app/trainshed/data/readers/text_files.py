@@ -108,6 +108,7 @@ def read_chunks(
     streamed: bool = False,
     longest: int | None = None,
     inner_returns: bool = False,
+    whole_lines: bool = True,
 ) -> Iterator[str]:
     """The text in pieces that end with a line, cut at the same places however it was saved.
 
@@ -124,7 +125,7 @@ def read_chunks(
         )
         try:
             while chunk := text.read(CHUNK):
-                rest = "" if chunk.endswith("\n") else text.readline(longest)
+                rest = "" if chunk.endswith("\n") or not whole_lines else text.readline(longest)
                 if len(rest) == longest:
                     problem = f"it is longer than {longest:,} characters"
                     at = line + chunk.count("\n")

@@ -6,7 +6,7 @@ from itertools import chain
 from trainshed.data.readers import records
 from trainshed.data.readers.inputs import Input
 from trainshed.data.readers.table import Table, column_name, strings
-from trainshed.data.readers.tables import read_prose
+from trainshed.data.readers.tables import read_prose_blocks
 from trainshed.data.readers.text_files import CHUNK, first_bytes
 from trainshed.errors import InputError
 
@@ -29,7 +29,7 @@ def holds_documents(file: Input) -> bool:
 
 
 def document_chunks(file: Input) -> Iterator[str]:
-    """Each document ends with a line break. JSON lines are never held whole."""
+    """Each document ends with a line break. A large table is never held whole."""
     if _is_json_lines(file):
         lines = records.json_lines(file, streamed=True)
         table = _first_record(file, first := next(lines))
@@ -38,8 +38,10 @@ def document_chunks(file: Input) -> Iterator[str]:
             _cells(file, keys, *line) for line in chain([first], lines)
         )
     else:
-        table = read_prose(file, names=_TEXT_COLUMNS)
-        rows = zip(*map(table.column, text_columns(table)), strict=True)
+        blocks = read_prose_blocks(file, names=_TEXT_COLUMNS)
+        columns = text_columns(top := next(blocks))
+        by_block = (zip(*map(block.column, columns), strict=True) for block in chain([top], blocks))
+        rows = chain.from_iterable(by_block)
     chunk: list[str] = []
     size = 0
     for text in filter(None, chain.from_iterable(rows)):
@@ -54,7 +56,7 @@ def describe_documents(file: Input) -> None:
     if _is_json_lines(file):
         table = _first_record(file, next(records.json_lines(file, streamed=True)))
     else:
-        table = read_prose(file, names=_TEXT_COLUMNS)
+        table = next(read_prose_blocks(file, names=_TEXT_COLUMNS))
     table.use(text=text_columns(table))
 
 
@@ -75,7 +77,7 @@ def _cells(file: Input, keys: list[str], line: int, record: dict[str, str]) -> l
 
 
 def _is_json_lines(file: Input) -> bool:
-    return records.is_json(file.path) and file.first_lines(1)[0].lstrip().startswith("{")
+    return records.is_json(file.path) and not records.is_array(file)
 
 
 def _first_record(file: Input, first: tuple[int, dict[str, str]]) -> Table:

@@ -12,10 +12,9 @@ from trainshed.contract import Array, Batch
 from trainshed.data.epochs import PADDING
 from trainshed.data.ragged import padded_rows
 from trainshed.data.text.text_stream import TextStream
-from trainshed.data.text.token_cache import cached_tokens
+from trainshed.data.text.token_cache import cached_tokens, scanned, token_counts
 from trainshed.data.text.tokenizer import Tokenizer, pieces
 
-_SCAN = 1 << 24
 _PIECES_AT_ONCE = 32  # several keep the tokenizer's threads busy
 
 
@@ -26,7 +25,7 @@ class Sequences:
         self.tokens, self.length = tokens, length
         self._starts = None
         if start is not None:
-            found = [n + np.flatnonzero(part == start) for n, part in self._parts()]
+            found = [n + np.flatnonzero(part == start) for n, part in scanned(tokens)]
             self._starts = np.concatenate([*found, [len(tokens)]]).astype(np.int64)
 
     def __len__(self) -> int:
@@ -48,12 +47,9 @@ class Sequences:
 
     def counts(self, vocabulary: int) -> Array:
         """How often each token is a target."""
-        counts = sum(np.bincount(part, minlength=vocabulary) for _, part in self._parts())
+        counts = token_counts(self.tokens, vocabulary)
         never_targets = self.tokens[[0] if self._starts is None else self._starts[:-1]]
         return np.asarray(counts - np.bincount(never_targets, minlength=vocabulary))
-
-    def _parts(self) -> Iterator[tuple[int, Array]]:
-        return ((n, self.tokens[n : n + _SCAN]) for n in range(0, len(self.tokens), _SCAN))
 
 
 def stream_tokens(text: TextStream, tokenizer: Tokenizer, cache: Path) -> Array:

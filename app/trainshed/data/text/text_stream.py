@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import trainshed
 from trainshed import files
 from trainshed.data.readers.inputs import Input
 from trainshed.data.readers.text_files import read_chunks
 from trainshed.data.text.documents import describe_documents, document_chunks, holds_documents
+from trainshed.data.text.token_cache import cached_arrays
 from trainshed.errors import InputError
 
 
@@ -67,12 +69,20 @@ class TextStream:
         if not has_text:
             raise InputError(self.paths[0].parent, "every file is empty", "Check the path")
 
-    def hold_out_last_tenth(self, *, whole_lines: bool) -> tuple["TextStream", "TextStream"]:
+    def hold_out_last_tenth(
+        self, cache: Path, *, whole_lines: bool
+    ) -> tuple["TextStream", "TextStream"]:
+        """The cache remembers the cut, so that a resume need not read the text for it."""
+        identity = files.digest(trainshed.__version__, "cut", self.identity(), whole_lines)
+        [[cut]] = cached_arrays(cache, identity, ["int64"], lambda: [[self._cut(whole_lines)]])
+        return TextStream(self.files, 0, int(cut)), TextStream(self.files, int(cut))
+
+    def _cut(self, whole_lines: bool) -> int:
         cut = int(0.9 * sum(map(len, self)))
-        if whole_lines:  # back to the start of the line that the cut falls in
-            last_break, position = 0, 0
-            for chunk in TextStream(self.files, 0, cut):
-                last_break = position + chunk.rfind("\n") + 1 if "\n" in chunk else last_break
-                position += len(chunk)
-            cut = last_break
-        return TextStream(self.files, 0, cut), TextStream(self.files, cut)
+        if not whole_lines:
+            return cut
+        last_break, position = 0, 0  # the start of the line that the cut falls in
+        for chunk in TextStream(self.files, 0, cut):
+            last_break = position + chunk.rfind("\n") + 1 if "\n" in chunk else last_break
+            position += len(chunk)
+        return last_break

@@ -133,6 +133,17 @@ class Tokenizer:
         plain = [token for token in tokens if not (len(token) > 2 and token[0] in "<_[")]
         return cls.of_words(tokens) if any(len(t) > 1 for t in plain) else cls.of_characters(tokens)
 
+    @cached_property
+    def specials(self) -> dict[str, int]:
+        """The ids of the tokens that no text stands for."""
+        added = self.inner.get_added_tokens_decoder().items()
+        return {token.content: id_ for id_, token in sorted(added) if token.special}
+
+    def with_special(self, token: str) -> "Tokenizer":
+        inner = tokenizers.Tokenizer.from_str(self.inner.to_str())
+        inner.add_special_tokens([token])
+        return Tokenizer(inner)
+
     def save(self, path: Path) -> None:
         self.inner.save(str(path))
 

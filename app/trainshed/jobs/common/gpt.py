@@ -1,62 +1,120 @@
-"""What the two GPT jobs do alike with a trained network: write it out, and sample from it."""
+"""What the two GPT jobs do alike with their network: build it, write it out and sample from it."""
 
-import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
-from trainshed.contract import Model, SampleOptions, Tensor, Tensors
+from trainshed.contract import Array, Model, Param, SampleOptions, Tensor, Tensors
+from trainshed.contract.architecture import HEAD
+from trainshed.contract.text_options import TransformerOptions
+from trainshed.data.text.chat_template import ChatFormat, ChatTemplate
 from trainshed.data.text.tokenizer import Tokenizer
-from trainshed.formats import hugging_face, openai_gpt
-from trainshed.formats.gpt import HEAD, GptWeights, describe_export
+from trainshed.formats import hugging_face, openai_gpt, peft
+from trainshed.formats.gpt import GptWeights
 from trainshed.formats.saved_model import write_language_model
+from trainshed.jobs.common import trained_parts
+from trainshed.jobs.common.pretrained import Pretrained
+from trainshed.nn.initializers import normal
 from trainshed.nn.token_sampler import TransformerSampler
 from trainshed.nn.transformer import Transformer
 
 
-@dataclass(frozen=True)
 class Gpt:
-    net: Transformer
-    tokenizer: Tokenizer
-    specials: tuple[str, ...]  # the tokens that follow the tokenizer's; "start" is the first
-    outputs: Sequence[str] = ()  # of the task's head, if there is one
+    def __init__(
+        self,
+        options: TransformerOptions,
+        pretrained: Pretrained[Any],
+        tokenizer: Tokenizer,
+        specials: tuple[str, ...],  # the tokens that follow the tokenizer's; "start" is the first
+        outputs: Sequence[str] = (),  # of the task's head, if there is one
+        chat: ChatFormat | None = None,
+    ):
+        self._options = o = options
+        self._pretrained, self._parent = pretrained, pretrained.parent
+        self.tokenizer, self.specials, self.outputs = tokenizer, specials, outputs
+        self.chat, llama = chat or self._parent.chat, self._parent.shaped(o)
+        self.net = Transformer(
+            max(tokenizer.size + len(specials), llama.rows if llama else 0),
+            *(o.context, o.layers, o.heads, o.width, o.norm == "pre", o.activation, o.dropout),
+            recompute=o.recompute,
+            llama=llama,
+            later_positions=0 if llama else max(0, self._parent.positions - o.context),
+            lora_scale=(o.lora_alpha or 2 * o.lora_rank) / o.lora_rank if o.lora_rank else 1.0,
+        )
+
+    @cached_property
+    def parameters(self) -> dict[str, Param]:
+        head = {HEAD: Param((self.net.width, len(self.outputs)), normal(0.02))}
+        return trained_parts.parameters(self.net, head if self.outputs else {}, self._options)
+
+    def initial_values(self) -> Iterator[tuple[str, Array]]:
+        return self._pretrained.initial_values(self.parameters, self.specials)
 
     def export(self, folder: Path) -> None:
-        describe_export(folder, self.tokenizer, self.net.heads, self.net.activation, self.specials)
+        self._described({}).describe(folder)
 
     def conversions(self, list_name: str) -> dict[str, Callable[[Model, Path], None]]:
         def transformers(model: Model, folder: Path) -> None:
-            weights, dropout = self._weights(model), self.net.dropout
+            weights, dropout = self._weights(model).merged(), self.net.dropout
             hugging_face.write_folder(folder / "transformers", weights, dropout, self.outputs)
 
+        def adapters(model: Model, folder: Path) -> None:
+            weights = self._weights(model, frozen=False)
+            stand_ins = {name: self._parent.stand_ins[name] for name in self.specials}
+            peft.write_folder(folder / "peft", weights, self._parent.source, stand_ins)
+
+        def gguf(model: Model, folder: Path) -> None:
+            from trainshed.formats import gguf_files  # slow to import
+
+            gguf_files.write_folder(folder / "gguf", self._weights(model).merged())
+
         def joblib(model: Model, folder: Path) -> None:
-            openai_gpt.write_list(folder / list_name, self._weights(model))
+            openai_gpt.write_list(
+                folder / list_name, self._weights(model).merged(), self.net.context
+            )
 
         def saved_model(model: Model, folder: Path) -> None:
-            net = self.net
-            write_language_model(folder, model, net.parameters(), self._logits, net.context)
+            write_language_model(folder, model, self.parameters, self._logits, self.net.context)
 
-        return {"transformers": transformers, "joblib": joblib, "savedmodel": saved_model}
+        o = self._options
+        keeps_parent = o.n_transfer is None and self.tokenizer.size == self._parent.tokens
+        offered = {
+            "transformers": transformers,
+            "peft": adapters if o.lora_rank and keeps_parent else None,
+            "gguf": None if self.outputs else gguf,
+            "joblib": None if self.net.llama else joblib,
+            "savedmodel": saved_model,
+        }
+        return {name: write for name, write in offered.items() if write}
 
     def _logits(self, params: Tensors, tokens: Tensor) -> Tensor:
         return self.net.logits(params, self.net.hidden(params, tokens))
 
-    def _weights(self, model: Model) -> GptWeights:
-        names = [*self.net.parameters(), *([HEAD] if self.outputs else [])]
-        tensors = {name: model.read(name) for name in names}
-        net = self.net
-        return GptWeights(tensors, self.tokenizer, net.heads, net.activation, self.specials)
+    def _weights(self, model: Model, *, frozen: bool = True) -> GptWeights:
+        names = [name for name, param in self.parameters.items() if frozen or not param.frozen]
+        weights = self._described({name: model.read(name) for name in names})
+        end = ChatTemplate(self.chat, self.tokenizer).end_of_turn() if self.chat.template else None
+        return replace(weights, end_of_turn=end)
 
-    @cached_property
-    def _sampler(self) -> TransformerSampler:
-        return TransformerSampler(self.net, banned=(self.tokenizer.size,) if self.specials else ())
+    def _described(self, tensors: dict[str, Array]) -> GptWeights:
+        net = self.net
+        described = partial(GptWeights, tensors, self.tokenizer, net.heads, net.activation)
+        return described(self.specials, net.llama, self.chat, net.lora_scale, net.positions)
+
+    def sampler(self, capacity: int, stops: Sequence[int]) -> TransformerSampler:
+        """A model of sentences also stops at the end of one, and no row of padding is chosen."""
+        size, named = self.tokenizer.size, self.tokenizer.size + len(self.specials)
+        banned = (*[size] * bool(self.specials), *range(named, self.net.vocabulary))
+        return TransformerSampler(self.net, capacity, banned, (*stops, *range(size + 1, named)))
 
     def sample(self, model: Model, request: SampleOptions) -> str:
-        """A model of sentences stops at the end of one."""
-        words = self.tokenizer
+        words, is_llama = self.tokenizer, bool(self.net.llama)
         prompt = words.encode(request.prompt).tolist()
-        opening = [words.size] if self.specials else [] if prompt else words.encode("\n").tolist()
-        generated = self._sampler.generate(model, opening + prompt or [0], request)
-        tokens = list(itertools.takewhile(lambda token: token < words.size, generated))
+        opening = [words.size] if self.specials else words.inner.encode("").ids * is_llama
+        end = words.specials.get(self.chat.tokens.get("eos_token", "")) if is_llama else None
+        sampler = self.sampler(self.net.context, [] if end is None else [end])
+        known = opening + prompt or words.encode("\n").tolist() or [0]
+        tokens = list(sampler.generate(model, known, request))
         return request.prompt + words.decode(prompt + tokens)[len(words.decode(prompt)) :]

@@ -28,6 +28,7 @@ class TextCorpus:
 
     def __init__(self, options: TextOptions, workspace: Workspace, context: int):
         self._options, self.cache, self.context = options, workspace.cache, context
+        self._is_new = bool(workspace.unset)
         asset = workspace.asset(tokenizers.FILE, lambda path: self.make_tokenizer().save(path))
         self.tokenizer = Tokenizer.load(asset)
 
@@ -49,7 +50,7 @@ class TextCorpus:
         """The data's part to train on, and its part to validate on if there is no --valid."""
         if self._options.valid:
             return self.source, self.source
-        return self.source.hold_out_last_tenth(whole_lines=False)
+        return self.source.hold_out_last_tenth(self.cache, whole_lines=False)
 
     @cached_property
     def valid_text(self) -> TextStream:
@@ -74,7 +75,8 @@ class TextCorpus:
         if len(tokens) <= (self.context if self.start is None else 2):
             problem = f"{len(tokens)} tokens to train on are fewer than one window"
             raise InputError(self.source.name, problem, "Give more text, or a smaller --context")
-        self.source.describe()
+        if self._is_new:
+            self.source.describe()
         log.info(
             "Read %s: %s tokens to train on and %s to validate on; %s in the vocabulary.",
             self.source.name,

@@ -1,13 +1,19 @@
 """A run's tables: what to train on, what to validate on, and how much each class weighs."""
 
 import logging
-from functools import cached_property
+from collections.abc import Iterable
+from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 
+import trainshed
+from trainshed import files
 from trainshed.contract import Array, Workspace
-from trainshed.data.readers.inputs import inputs_of
+from trainshed.contract.file_options import FileOptions
+from trainshed.data.readers.inputs import Input, inputs_of
 from trainshed.data.readers.table import Table
+from trainshed.data.readers.tables import each_table, is_read_whole
 from trainshed.data.readers.text_files import one_file
 from trainshed.errors import InputError, UsageError, suggestion
 from trainshed.jobs.gpt_finetune.columns import ROLES
@@ -16,8 +22,8 @@ from trainshed.jobs.gpt_finetune.rows import (
     Rows,
     labelled_rows,
     read_index,
-    read_tables,
     stratified_share,
+    table_blocks,
 )
 from trainshed.jobs.gpt_finetune.task import Task
 
@@ -26,10 +32,11 @@ log = logging.getLogger(__name__)
 
 class Dataset:
     def __init__(self, options: GptFinetuneOptions, workspace: Workspace):
-        self.options = options
+        self.options, self._cache = options, workspace.cache
+        self._read: dict[Input, list[Table]] = {}
         if workspace.unset and options.valid and options.valid_index:
             raise UsageError("--valid and --valid-index both say what to validate on. Give one.")
-        path = workspace.asset("task.json", lambda p: Task.find(self._tables[0], options).save(p))
+        path = workspace.asset("task.json", self._write_task)
         self.task = task = Task.load(path)
         suited: dict[str, str | int] = {"task": task.kind, "select_by": "accuracy"}
         if options.init:  # a large model's padding costs more than compiling does
@@ -47,15 +54,34 @@ class Dataset:
             log.info("A class is rare, so --class-weights is balanced and F1 picks the best model.")
         self.options = options.replace(**unset)
 
-    @cached_property
-    def _tables(self) -> list[Table]:
-        o = self.options
-        return read_tables(inputs_of(o, "data"), o.header, [getattr(o, r) for r in ROLES], o.task)
+    def _write_task(self, path: Path) -> None:
+        Task.find(partial(self._blocks, self._sources("data")[0]), self.options).save(path)
+
+    def _sources(self, name: str) -> list[Input]:
+        return each_table(inputs_of(self.options, name))
+
+    def _blocks(self, source: Input) -> Iterable[Table]:
+        """Of a table of --data. The first is asked for several times, so a small one is kept."""
+        if source not in self._read:
+            o = self.options
+            blocks = table_blocks(source, o.header, [getattr(o, role) for role in ROLES], o.task)
+            if self._read or not is_read_whole(source):
+                return blocks
+            self._read[source] = list(blocks)
+        return self._read[source]
+
+    def _rows(self, name: str, tables: Iterable[Iterable[Table]]) -> Rows:
+        how = {n: getattr(self.options, n) for n in (*FileOptions.model_fields, *ROLES, "header")}
+        read = [  # a file's name and folder can add to what it means
+            [(path, files.input_sha256(path)) for path in s.paths] for s in self._sources(name)
+        ]
+        identity = files.digest(trainshed.__version__, name, read, how, self.task)
+        return labelled_rows(tables, self.task, self._cache, identity)
 
     @cached_property
     def _parts(self) -> tuple[Rows, Rows]:
         """The rows of --data to train on, and those held out."""
-        o, rows = self.options, labelled_rows(self._tables, self.task)
+        o, rows = self.options, self._rows("data", map(self._blocks, self._sources("data")))
         originals, extra = divmod(len(rows), o.copies)
         if extra:
             raise UsageError(f"--copies {o.copies} does not divide the {len(rows)} rows of --data.")
@@ -80,8 +106,10 @@ class Dataset:
         o = self.options
         if not o.valid:
             return self._parts[1].labelled(o.valid_index or o.data[0])
-        tables = read_tables(inputs_of(o, "valid"), o.header, self.task.header, self.task)
-        return labelled_rows(tables, self.task).labelled(o.valid)
+        tables = (
+            table_blocks(s, o.header, self.task.header, self.task) for s in self._sources("valid")
+        )
+        return self._rows("valid", tables).labelled(o.valid)
 
     @cached_property
     def class_weights(self) -> Array:

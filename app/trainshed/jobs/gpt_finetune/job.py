@@ -1,6 +1,6 @@
 import logging
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +26,7 @@ from trainshed.data.buckets import BucketedEpochs
 from trainshed.data.epochs import PADDING
 from trainshed.data.randomness import generator
 from trainshed.data.readers.inputs import inputs_of
+from trainshed.data.readers.tables import each_table
 from trainshed.data.text import tokenizer as tokenizers
 from trainshed.data.text.tokenizer import Tokenizer
 from trainshed.errors import InputError
@@ -36,9 +37,8 @@ from trainshed.jobs.gpt_finetune import predictions, scores
 from trainshed.jobs.gpt_finetune.dataset import Dataset
 from trainshed.jobs.gpt_finetune.network import TaskNetwork
 from trainshed.jobs.gpt_finetune.options import FinetunePredictOptions, GptFinetuneOptions
-from trainshed.jobs.gpt_finetune.rows import Rows, read_tables, unlabelled_rows
+from trainshed.jobs.gpt_finetune.rows import Rows, unlabelled_rows, whole_table
 from trainshed.jobs.gpt_finetune.sequences import Encoded
-from trainshed.nn.transformer import Transformer
 from trainshed.scoring.classes import class_scores
 from trainshed.scoring.language import language_scores, unigram_baselines
 
@@ -48,13 +48,12 @@ _TRAINING_SAMPLE = 1000  # rows, at most
 
 class GptFinetune:
     def __init__(self, options: GptFinetuneOptions, workspace: Workspace):
-        self._pretrained = Pretrained(options, workspace)
+        self._pretrained, self._cache = Pretrained(options, workspace), workspace.cache
         self.data = Dataset(self._pretrained.options, workspace)
         self.options, self.task = self.data.options, self.data.task
         self.tokenizer = Tokenizer.load(workspace.asset(tokenizers.FILE, self._write_tokenizer))
-        net = Transformer.from_options(self.options, self.tokenizer.size + len(SPECIALS))
-        self.network = TaskNetwork(net, self.task)
-        self._gpt = Gpt(net, self.tokenizer, SPECIALS, self.network.outputs)
+        self._gpt = Gpt(self.options, self._pretrained, self.tokenizer, SPECIALS, self.task.outputs)
+        self.network = TaskNetwork(self._gpt.net, self.task)
 
     def _write_tokenizer(self, path: Path) -> None:
         o = self.options
@@ -64,7 +63,7 @@ class GptFinetune:
 
     def _encode(self, rows: Rows, name: str) -> Encoded:
         o = self.options
-        encoded = Encoded(rows, self.task, self.tokenizer, o.context, o.buckets)
+        encoded = Encoded(rows, self.task, self.tokenizer, o.context, o.buckets, self._cache)
         cut = f", of which {encoded.cut:,} were cut to --context {o.context}" if encoded.cut else ""
         log.info("%s rows to %s%s.", f"{len(rows):,}", name, cut)
         return encoded
@@ -78,10 +77,10 @@ class GptFinetune:
         return self._encode(self.data.valid, "validate on")
 
     def parameters(self) -> dict[str, Param]:
-        return self.network.parameters()
+        return self._gpt.parameters
 
     def initial_values(self) -> Iterator[tuple[str, Array]]:
-        return self._pretrained.initial_values(self.parameters(), SPECIALS)
+        return self._gpt.initial_values()
 
     def epoch_size(self) -> int:
         _ = self.train, self.valid, self.data.class_weights  # a mistake should stop the run now
@@ -100,20 +99,20 @@ class GptFinetune:
         network, terms = self.network, {}
         hidden = network.hidden(params, batch, key)
         is_real = tf.cast(batch["lengths"] > 0, tf.float32)
-        if network.outputs:
+        if self.task.outputs:
             losses = network.task_losses(
                 network.logits(params, batch, hidden, key), batch["labels"]
             )
             total = tf.reduce_sum(losses * batch["weights"] * is_real[:, 0])
             terms["task_loss"] = Term(total, tf.reduce_sum(is_real[:, 0]))
-        if scale := self.options.lm_coef if network.outputs else 1.0:
+        if scale := self.options.lm_coef if self.task.outputs else 1.0:
             total, _ = network.lm_loss(params, batch, hidden, key)
             terms["lm_loss"] = Term(total, tf.reduce_sum(is_real), scale)
         return terms
 
     def _forward(self, params: Tensors, batch: Tensors) -> Tensors:
         network, hidden = self.network, self.network.hidden(params, batch, None)
-        if network.outputs:
+        if self.task.outputs:
             return {"log_probs": network.log_probs(network.logits(params, batch, hidden, None))}
         losses = tf.reduce_sum(network.lm_loss(params, batch, hidden, None)[1], axis=1)
         return {"loss": losses, "tokens": tf.reduce_sum(batch["lengths"] - 1, axis=1)}
@@ -159,14 +158,14 @@ class GptFinetune:
         self.task.save(folder / "task.json")
 
     def conversions(self) -> dict[str, Callable[[Model, Path], None]]:
-        if not self.network.outputs:
+        if not self.task.outputs:
             return self._gpt.conversions("model_lm.params")
         return self._gpt.conversions("best_params.jl") | {
-            "savedmodel": self.network.write_saved_model
+            "savedmodel": partial(self.network.write_saved_model, self.parameters())
         }
 
     def figures(self, model: Model) -> Figures:
-        if not self.network.outputs or self.task.is_multilabel:
+        if not self.task.outputs or self.task.is_multilabel:
             return Figures()
         said = self._outputs(model, self.valid)["log_probs"].argmax(axis=1)
         return Figures(Confusion(list(self.task.classes), self.valid.labels, said))
@@ -176,11 +175,9 @@ class GptFinetune:
 
     def predict(self, model: Model, request: FinetunePredictOptions) -> Iterator[str]:
         flags = {role: getattr(request, role) for role in ("text", "text_pair", "choices")}
-        names, inputs = (
-            [*flags.values(), request.id_column, *self.task.header],
-            inputs_of(request, "data"),
-        )
-        tables = read_tables(inputs, request.header, names, self.task, keep_empty=True)
+        names = [*flags.values(), request.id_column, *self.task.header]
+        sources = each_table(inputs_of(request, "data"))
+        tables = [whole_table(source, request.header, names, self.task) for source in sources]
         parts = [unlabelled_rows(table, self.task, flags) for table in tables]
         outputs = [self._outputs(model, self._encode(rows, "predict for")) for rows in parts]
         ids: list[object] = ["index", *range(sum(map(len, parts)))]

@@ -1,11 +1,14 @@
 """Lines that start with their label, as fastText's and TREC's do."""
 
+import itertools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
+from trainshed.data.readers import tables
 from trainshed.data.readers.inputs import Input
 from trainshed.data.readers.records import has_records
 from trainshed.data.readers.table import Table, strings
+from trainshed.data.readers.text_files import read_chunks
 from trainshed.errors import InputError
 
 _FASTTEXT = re.compile(r"(?<!\S)__label__([^\s,;|]+)(?: ,)?(?!\S)")
@@ -39,15 +42,23 @@ def starts_with_labels(source: Input, task: str | None, classes: Collection[str]
     return True
 
 
-def read_labelled_lines(source: Input) -> Table:
+def labelled_line_blocks(source: Input, *, whole: bool = False) -> Iterator[Table]:
     """fastText's several labels on a line become a list."""
-    lines = {n: line.strip() for n, line in enumerate(source.lines(), 1) if line.strip()}
-    labels, texts = [], []
-    is_fasttext = any(map(_FASTTEXT.search, lines.values()))
-    for line in lines.values():
-        label, *text = line.split(maxsplit=1)
-        labels.append(_FASTTEXT.findall(line) if is_fasttext else [label])
-        texts.append(_FASTTEXT.sub("", line).strip() if is_fasttext else "".join(text))
-    is_multilabel = max(map(len, labels)) > 1
-    cells = [str(own) if is_multilabel and own else "".join(own) for own in labels]
-    return Table.of_columns(source, ["label", "text"], [strings(cells), strings(texts)], lines)
+    whole = whole or tables.is_read_whole(source)
+
+    def lines() -> Iterator[tuple[int, str]]:
+        chunks = read_chunks(
+            source.only_path(), source.encoding, streamed=not whole, inner_returns=True
+        )
+        every = (line for chunk in chunks for line in chunk.removesuffix("\n").split("\n"))
+        return ((number, line.strip()) for number, line in enumerate(every, 1) if line.strip())
+
+    most_labels, remaining = max(len(_FASTTEXT.findall(line)) for _, line in lines()), lines()
+    while block := dict(itertools.islice(remaining, None if whole else tables.BLOCK_ROWS)):
+        cells, texts = [], []
+        for line in block.values():
+            label, *text = line.split(maxsplit=1)
+            own = _FASTTEXT.findall(line) if most_labels else [label]
+            cells.append(str(own) if most_labels > 1 and own else "".join(own))
+            texts.append(_FASTTEXT.sub("", line).strip() if most_labels else "".join(text))
+        yield Table.of_columns(source, ["label", "text"], [strings(cells), strings(texts)], block)

@@ -1,17 +1,17 @@
 """GPT with a task's head (Radford et al. 2018, sections 3.2 and 3.3)."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import tensorflow as tf
 
-from trainshed.contract import Model, Param, Tensor, Tensors
-from trainshed.formats.gpt import HEAD
+from trainshed.contract import Model, Tensor, Tensors
+from trainshed.contract.architecture import HEAD
 from trainshed.formats.saved_model import for_each_row, padded, write_saved_model
 from trainshed.jobs.gpt_finetune.task import Task
 from trainshed.nn.dropout import dropout
-from trainshed.nn.initializers import normal
 from trainshed.nn.layers import cross_entropy, project
 from trainshed.nn.transformer import Transformer
 
@@ -20,15 +20,6 @@ from trainshed.nn.transformer import Transformer
 class TaskNetwork:
     net: Transformer
     task: Task
-
-    @property
-    def outputs(self) -> list[str]:
-        """What the head scores: each class or, for a choice, one option at a time."""
-        return ["score"] if self.task.kind == "choice" else list(self.task.classes)
-
-    def parameters(self) -> dict[str, Param]:
-        head = {HEAD: Param((self.net.width, len(self.outputs)), normal(0.02))}
-        return self.net.parameters() | (head if self.outputs else {})
 
     def hidden(self, params: Tensors, batch: Tensors, key: Tensor | None) -> Tensor:
         """[rows, sequences, time, width]. Padding comes last, where nothing attends to it."""
@@ -64,7 +55,7 @@ class TaskNetwork:
         total, each = self.net.loss(params, hidden[:, :, :-1], targets, shares, key)
         return total, tf.reduce_sum(each, axis=-1)
 
-    def write_saved_model(self, model: Model, folder: Path) -> None:
+    def write_saved_model(self, names: Iterable[str], model: Model, folder: Path) -> None:
         task = self.task
         sequences = len(task.classes) if task.kind == "choice" else 1 + task.symmetric
 
@@ -83,4 +74,4 @@ class TaskNetwork:
         tokens, lengths = (
             tf.TensorSpec([None, sequences, *time], tf.int32) for time in ([None], [])
         )
-        write_saved_model(folder, model, self.parameters(), serve, tokens=tokens, lengths=lengths)
+        write_saved_model(folder, model, names, serve, tokens=tokens, lengths=lengths)

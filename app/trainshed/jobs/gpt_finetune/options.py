@@ -100,6 +100,7 @@ _SMALL = {
     "select_every": "12",
 }
 _PAIR = {"text_pair": "alike", "norm": "pre", "class_weights": "python=2", "lm_coef": 0}
+_LORA = {"arch": "llama", "lora_rank": 2, "lm_coef": 0, "batch_size": 14}
 _CHOICE = {"choices": "text,other", "label": "english", "tokenizer": "char"}
 
 SPEC = JobSpec(
@@ -133,5 +134,6 @@ SPEC = JobSpec(
         Trial("pair", _SMALL | _PAIR, "val_loss", -0.3),
         Trial("choice", _SMALL | _CHOICE, "val_loss", -0.3),
         Trial("lm", _SMALL | {"task": "lm", "tokenizer": "word"}, "val_loss", -1),
+        Trial("llama-lora", _SMALL | _LORA, "val_loss", -0.3),
     ),
 )

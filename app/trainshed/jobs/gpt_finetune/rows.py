@@ -1,8 +1,9 @@
 """A table's rows as texts and class numbers, and which of them are held out."""
 
+import hashlib
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,11 +13,13 @@ from trainshed.contract import Array
 from trainshed.data.randomness import generator
 from trainshed.data.readers.inputs import Input
 from trainshed.data.readers.table import Table, strings
-from trainshed.data.readers.tables import each_table, read_prose
+from trainshed.data.readers.tables import read_prose, read_prose_blocks
 from trainshed.data.readers.text_files import first_bytes, read_lines
+from trainshed.data.text.text_store import TextStore, as_bytes
+from trainshed.data.text.token_cache import cached_arrays
 from trainshed.errors import InputError
 from trainshed.jobs.gpt_finetune.columns import Columns, chosen_columns, named_columns
-from trainshed.jobs.gpt_finetune.labelled_lines import read_labelled_lines, starts_with_labels
+from trainshed.jobs.gpt_finetune.labelled_lines import labelled_line_blocks, starts_with_labels
 from trainshed.jobs.gpt_finetune.task import Task
 
 log = logging.getLogger(__name__)
@@ -27,14 +30,33 @@ _HEADER = {"auto": None, "yes": True, "no": False}
 
 @dataclass(frozen=True)
 class Rows:
-    texts: list[list[str]]  # for each row: its text, then its pair or its options
+    store: TextStore  # for each row: its text, then its pair or its options
+    numbers: Array  # of these rows in the store
     labels: Array  # a class's number or, with several a row, a 0 or 1 for each class
 
-    def __len__(self) -> int:
-        return len(self.texts)
+    @classmethod
+    def of(cls, texts: list[list[str]], labels: Array) -> "Rows":
+        return cls(TextStore.of(*as_bytes(texts), len(texts)), np.arange(len(texts)), labels)
 
-    def pick(self, numbers: Array) -> "Rows":
-        return Rows([self.texts[n] for n in numbers], self.labels[numbers])
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def pick(self, numbers: Array | slice) -> "Rows":
+        return Rows(self.store, self.numbers[numbers], self.labels[numbers])
+
+    @property
+    def texts(self) -> list[list[str]]:
+        return list(map(self.store.row, self.numbers))
+
+    def blocks(self, size: int) -> Iterator[list[list[str]]]:
+        return (self.pick(slice(first, first + size)).texts for first in range(0, len(self), size))
+
+    @property
+    def identity(self) -> str | None:
+        """Of the texts, if they are in the cache."""
+        return (
+            self.store.identity and self.store.identity + hashlib.sha256(self.numbers.tobytes()).hexdigest()
+        )
 
     @property
     def first_labels(self) -> Array:
@@ -53,44 +75,58 @@ class Rows:
 
     def chunks(self) -> Iterator[str]:
         """The text, for a tokenizer to train on."""
-        for first in range(0, len(self), 10_000):
-            yield "\n".join(
-                text[:_LONGEST] for row in self.texts[first : first + 10_000] for text in row
-            )
+        for block in self.blocks(10_000):
+            yield "\n".join(text[:_LONGEST] for row in block for text in row)
 
 
-def read_tables(
-    inputs: list[Input],
-    header: str,
-    names: Sequence[str | None],
-    task: Task | str | None = None,
-    *,
-    keep_empty: bool = False,
-) -> list[Table]:
+def table_blocks(
+    source: Input, header: str, names: Sequence[str | None], task: Task | str | None = None
+) -> Iterator[Table]:
     """`names` are column flags' values or a known header, which show that a first row is one.
 
     `task` is the run's or, before it has one, what --task says.
     """
-    words = [word.strip() for name in names if name for word in name.split(",")]
     kind, classes = (task.kind, task.classes) if isinstance(task, Task) else (task, {})
-    return [
-        read_labelled_lines(source)
-        if starts_with_labels(source, kind, classes)
-        else read_prose(source, _HEADER[header], words, keep_empty=keep_empty)
-        for source in each_table(inputs)
-    ]
+    if starts_with_labels(source, kind, classes):
+        return labelled_line_blocks(source)
+    return read_prose_blocks(source, _HEADER[header], _words(names))
 
 
-def labelled_rows(tables: list[Table], task: Task) -> Rows:
-    texts, labels = [], []
-    for table in tables:
-        columns = chosen_columns(table, task.kind != "lm") or task.columns_in(table)
-        if not columns or len(columns.label) != len(task.columns.label):
-            problem = "its columns or labels are not those of the training table"
-            raise InputError(table.path, problem, "Give both tables the same header and classes")
-        texts += _texts(table, columns)
-        labels.append(_labels(table, columns, task))
-    return Rows(texts, np.concatenate(labels))
+def whole_table(source: Input, header: str, names: Sequence[str | None], task: Task) -> Table:
+    """With its blank rows, since `predict` answers each one."""
+    if starts_with_labels(source, task.kind, task.classes):
+        return next(labelled_line_blocks(source, whole=True))
+    return read_prose(source, _HEADER[header], _words(names), keep_empty=True)
+
+
+def _words(names: Sequence[str | None]) -> list[str]:
+    return [word.strip() for name in names if name for word in name.split(",")]
+
+
+def labelled_rows(
+    tables: Iterable[Iterable[Table]], task: Task, cache: Path, identity: str
+) -> Rows:
+    """`tables` gives each one's blocks. They are read only if the cache lacks `identity`."""
+
+    def read() -> Iterator[tuple[Array, Array, Array]]:
+        for blocks in tables:
+            columns = None
+            for table in blocks:
+                columns = (
+                    columns or chosen_columns(table, task.kind != "lm") or task.columns_in(table)
+                )
+                if not columns or len(columns.label) != len(task.columns.label):
+                    problem = "its columns or labels are not those of the training table"
+                    raise InputError(
+                        table.path, problem, "Give both tables the same header and classes"
+                    )
+                yield *as_bytes(_texts(table, columns)), _labels(table, columns, task)
+
+    content, lengths, labels = cached_arrays(cache, identity, [np.uint8, np.int64, np.int32], read)
+    labels = labels.reshape(-1, len(task.classes)) if task.is_multilabel else labels
+    return Rows(
+        TextStore.of(content, lengths, len(labels), identity), np.arange(len(labels)), labels
+    )
 
 
 def _labels(table: Table, columns: Columns, task: Task) -> Array:
@@ -123,7 +159,7 @@ def unlabelled_rows(table: Table, task: Task, flags: Mapping[str, str | None]) -
         wanted = {"pair": "--text and --text-pair", "choice": "--text and --choices"}
         remedy = f"Name them with {wanted.get(task.kind, '--text')}"
         raise InputError(table.path, f"it lacks the columns of this {task.kind} task", remedy)
-    return Rows(_texts(table, columns), np.full(len(table), UNLABELLED, np.int32))
+    return Rows.of(_texts(table, columns), np.full(len(table), UNLABELLED, np.int32))
 
 
 def _is_plain_text(path: Path) -> bool:
@@ -136,7 +172,11 @@ def _layout(columns: Columns) -> tuple[bool, bool, int]:
 
 def _texts(table: Table, columns: Columns) -> list[list[str]]:
     groups = [columns.text, *filter(None, [columns.text_pair]), *((n,) for n in columns.choices)]
-    return [[" ".join(row[n] for n in group).strip() for group in groups] for row in table.rows]
+    cells = {n: table.column(n) for n in columns.inputs}
+    return [
+        [" ".join(cells[n][row] for n in own).strip() for own in groups]
+        for row in range(len(table))
+    ]
 
 
 def stratified_share(labels: Array, share: float, seed: int) -> Array:

@@ -13,6 +13,7 @@ from trainshed.jobs.gpt_finetune.task import Task
 from trainshed.scoring.classes import class_scores, constant_scores
 from trainshed.scoring.text_baseline import MOST_ROWS, tfidf_logits
 
+_MOST_SCORED = 100_000
 _FROM_SCRATCH = "A GPT needs pretraining for a table of this size: pass --init distilgpt2."
 
 
@@ -32,6 +33,8 @@ def baselines(data: Dataset) -> dict[str, Baseline]:
     task, o, valid = data.task, data.options, data.valid
     methods = constant_scores(data.train.labels, valid.labels, task.positive)
     train = data.train.pick(generator(o.seed, "baseline").permutation(len(data.train))[:MOST_ROWS])
+    if len(valid) > _MOST_SCORED:  # whose features are held in memory
+        valid = valid.pick(generator(o.seed, "scored").permutation(len(valid))[:_MOST_SCORED])
     members = (
         train.labels if task.is_multilabel else train.labels[:, None] == range(len(task.classes))
     )

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from trainshed.jobs.gpt_finetune.columns import (
 from trainshed.jobs.gpt_finetune.options import GptFinetuneOptions
 
 log = logging.getLogger(__name__)
+Blocks = Callable[[], Iterable[Table]]  # reads a table from its start
 _POSITIVE = ("1", "true", "yes", "positive", "pos")
 _NO_LABEL = ("", "-", "nan", "NaN")  # SNLI writes "-" where its raters disagreed
 
@@ -48,7 +50,9 @@ class Task:
     is_multilabel: bool = False
 
     @classmethod
-    def find(cls, table: Table, options: GptFinetuneOptions) -> "Task":
+    def find(cls, blocks: Blocks, options: GptFinetuneOptions) -> "Task":
+        """The first block shows the columns, and all of them the classes."""
+        table = next(iter(blocks()))
         named = named_columns(table, {role: getattr(options, role) for role in ROLES})
         named = chosen_columns(table, options.task != "lm") or named
         columns = find_columns(table, named, options.task)
@@ -65,7 +69,7 @@ class Task:
             problem = f"{columns.describe(table)} finds no text"
             raise InputError(table.path, problem, "Name its column with --text")
         task = cls(kind, False, columns, titles(table), table.width, {}, not options.valid)
-        task = task._with_classes(table) if columns.label else task
+        task = task._with_classes(table, blocks) if columns.label else task
         classes = task.classes
         words = " ".join([*classes, *(titles(table)[n] for n in columns.inputs if table.header)])
         entails = len(classes) > 2 or re.search(r"entail|premise|question sentence", words.lower())
@@ -77,22 +81,24 @@ class Task:
         table.use(**asdict(columns))
         return replace(task, symmetric=kind == "pair" and head == "symmetric")
 
-    def _with_classes(self, table: Table) -> "Task":
-        cells = {label_of(cell) for cell in table.column(self.columns.label[0])}
+    def _with_classes(self, table: Table, blocks: Blocks) -> "Task":
+        cells = {
+            label_of(cell) for block in blocks() for cell in block.column(self.columns.label[0])
+        }
         task = replace(self, syntax=LabelSyntax.of(cells, table.source))
         if marks := task.syntax.marks:
             log.info(
                 "%s: took %s for no label; --literal does not.", table.path, " and ".join(marks)
             )
-        labels = task.labels_in(table, self.columns)
-        several = bool(self.columns.label[1:]) or any(
-            len(own) != 1 for own in labels if own is not None
-        )
+        tally, several = _Tally(), bool(self.columns.label[1:])
+        for block in blocks():
+            tally.add(block, labels := task.labels_in(block, self.columns))
+            several = several or any(len(own) != 1 for own in labels if own is not None)
         if several and self.kind == "choice":
             raise InputError(table.path, "a row has several labels", "Mark one option as right")
         if several:
             log.info("%s: a row may have several labels, or none.", table.path)
-        return replace(task, classes=_classes(table, self.columns, labels), is_multilabel=several)
+        return replace(task, classes=_classes(table, self.columns, tally), is_multilabel=several)
 
     def labels_in(self, table: Table, columns: Columns) -> list[list[str] | None]:
         """Each row's classes, or None if it has no label. Several columns each flag a class."""
@@ -122,6 +128,11 @@ class Task:
         return cls(
             **record | {"columns": columns, "syntax": LabelSyntax(**record.get("syntax", {}))}
         )
+
+    @property
+    def outputs(self) -> list[str]:
+        """What the head scores: each class or, for a choice, one option at a time."""
+        return ["score"] if self.kind == "choice" else list(self.classes)
 
     @property
     def positive(self) -> int | None:
@@ -166,8 +177,21 @@ class Task:
         return 2 * sum({*own} <= self.classes.keys() | is_flag for own in labels) > len(labels)
 
 
-def _classes(table: Table, columns: Columns, rows: list[list[str] | None]) -> dict[str, int]:
-    counts = Counter(label for own in rows for label in own or ())
+@dataclass
+class _Tally:
+    rows: int = 0
+    counts: Counter[str] = field(default_factory=Counter)
+    places: dict[str, str] = field(default_factory=dict)  # where each label first stands
+
+    def add(self, block: Table, labels: list[list[str] | None]) -> None:
+        self.rows += len(block)
+        for row, own in enumerate(labels):
+            self.counts.update(own or ())
+            self.places |= {new: block.place(row) for new in own or () if new not in self.places}
+
+
+def _classes(table: Table, columns: Columns, tally: _Tally) -> dict[str, int]:
+    counts = tally.counts
     if count := len(columns.choices):
         first = "0" if "0" in counts else next((a for a in "Aa" if a in counts), "1")
         labels = [
@@ -176,14 +200,13 @@ def _classes(table: Table, columns: Columns, rows: list[list[str] | None]) -> di
         return {label: counts[label] for label in labels}
     scores = sum(bool(re.fullmatch(r"-?\d*\.\d+", label)) for label in counts) > 10
     if len(counts) < 2 or scores or len(counts) > max(10, counts.total() / 2):
-        problem = f"{columns.describe(table)} finds {len(counts)} labels in {len(table.rows)} rows"
+        problem = f"{columns.describe(table)} finds {len(counts)} labels in {tally.rows} rows"
         raise InputError(table.path, problem, "Give --label a column of two or more classes")
     spellings = Counter(label.casefold() for label in counts)
     for label, count in counts.items():
         if count == 1 or spellings[label.casefold()] > 1:
             doubt = "has only this row" if count == 1 else "differs from another only in case"
-            row = next(n for n, own in enumerate(rows) if label in (own or ()))
-            log.warning("%s: the class %r %s.", table.place(row), label, doubt)
+            log.warning("%s: the class %r %s.", tally.places[label], label, doubt)
     return {label: counts[label] for label in sorted(counts, key=_numbers_by_value)}
 
 

@@ -43,7 +43,7 @@ class Corpus(TextCorpus):
     def texts(self) -> tuple[TextStream, TextStream]:
         if self.options.valid or self._cuts_records:
             return self.source, self.source
-        return self.source.hold_out_last_tenth(whole_lines=self.options.lines)
+        return self.source.hold_out_last_tenth(self.cache, whole_lines=self.options.lines)
 
     def make_tokenizer(self) -> Tokenizer:
         return self._pretrained.tokenizer(self._train_tokenizer)

@@ -18,11 +18,14 @@ from trainshed.contract import (
     Terms,
     Workspace,
 )
+from trainshed.errors import UsageError
 from trainshed.jobs.common.gpt import Gpt
 from trainshed.jobs.common.pretrained import Pretrained
+from trainshed.jobs.gpt_lm import chat_corpus
+from trainshed.jobs.gpt_lm.chat import Chat
+from trainshed.jobs.gpt_lm.chat_corpus import ChatCorpus
 from trainshed.jobs.gpt_lm.corpus import Corpus
-from trainshed.jobs.gpt_lm.options import GptLmOptions
-from trainshed.nn.transformer import Transformer
+from trainshed.jobs.gpt_lm.options import ChatOptions, GptLmOptions
 from trainshed.scoring.language import language_scores
 
 _SCORED_TOKENS = 1024  # in each batch of an evaluation
@@ -30,17 +33,20 @@ _SCORED_TOKENS = 1024  # in each batch of an evaluation
 
 class GptLm:
     def __init__(self, options: GptLmOptions, workspace: Workspace):
-        self._pretrained = Pretrained(options, workspace)
-        self.corpus = Corpus(self._pretrained, workspace)
-        self.options = self.corpus.options
-        self.net = Transformer.from_options(self.options, self.corpus.vocabulary)
-        self._gpt = Gpt(self.net, self.corpus.tokenizer, self.corpus.specials)
+        pretrained = Pretrained(options, workspace)
+        is_chat = chat_corpus.is_wanted(options, workspace)
+        if options.chat_template and not is_chat:
+            raise UsageError("--chat-template is for conversations, and --data holds none.")
+        self.corpus = corpus = (ChatCorpus if is_chat else Corpus)(pretrained, workspace)
+        self.options, chat = corpus.options, corpus.chat if isinstance(corpus, ChatCorpus) else None
+        self._gpt = Gpt(self.options, pretrained, corpus.tokenizer, corpus.specials, chat=chat)
+        self.net = self._gpt.net
 
     def parameters(self) -> dict[str, Param]:
-        return self.net.parameters()
+        return self._gpt.parameters
 
     def initial_values(self) -> Iterator[tuple[str, Array]]:
-        return self._pretrained.initial_values(self.parameters(), self.corpus.specials)
+        return self._gpt.initial_values()
 
     def epoch_size(self) -> int:
         return len(self.corpus.train)
@@ -61,7 +67,7 @@ class GptLm:
     def _total_loss(
         self, params: Tensors, batch: Tensors, token_weights: Tensor, key: Tensor | None
     ) -> Tensor:
-        hidden = self.net.hidden(params, batch["tokens"], key)
+        hidden = self.net.hidden(params, batch["tokens"], key, positions=batch.get("positions"))
         return self.net.loss(params, hidden, batch["targets"], token_weights, key)[0]
 
     def _score(self, params: Tensors, batch: Tensors) -> Tensors:
@@ -90,5 +96,21 @@ class GptLm:
     def sample(self, model: Model, request: SampleOptions) -> str:
         return self._gpt.sample(model, request)
 
+    def conversation(self, model: Model, request: ChatOptions) -> Chat:
+        if not self._gpt.chat.template:
+            raise UsageError(
+                "This run has no chat template, so it cannot chat. Use `trainshed sample`, or "
+                "train on conversations."
+            )
+        return Chat(self._gpt, model, request)
+
     def showcase(self, model: Model) -> str:
+        if isinstance(self.corpus, ChatCorpus):
+            tokens, mask = self.corpus.valid.examples[0]
+            prompt = tokens[: 1 + mask[1:].argmax()].tolist()
+            sampler = self._gpt.sampler(self.net.context, self.corpus.template.special_ids)
+            request = SampleOptions.parse({"length": 60, "temperature": 0})
+            return self.corpus.tokenizer.decode(
+                [*prompt, *sampler.generate(model, prompt, request)]
+            )
         return self.sample(model, SampleOptions.parse({"length": 240})).strip()

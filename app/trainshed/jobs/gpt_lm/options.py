@@ -1,9 +1,34 @@
-from trainshed.contract import Example, JobSpec, Trial, option
+from typing import Self
+
+from pydantic import model_validator
+
+from trainshed.contract import Declared, Example, JobSpec, Role, Trial, option
 from trainshed.contract.text_options import TransformerOptions
 
 
 class GptLmOptions(TransformerOptions):
     lines: bool = option(False, "Each line is a sequence of its own. Default: one stream.")
+    conversations: bool = option(
+        False, "Train on the assistant's turns of chat records. Default: if the data is such."
+    )
+    chat_template: str | None = option(
+        None, "A Jinja file that renders conversations. Default: init's own.", Role.INPUT
+    )
+
+    @model_validator(mode="after")
+    def _one_kind_of_example(self) -> Self:
+        if self.conversations and self.lines:
+            raise ValueError("--lines and --conversations read the data differently. Give one")
+        return self
+
+
+class ChatOptions(Declared):
+    system: str | None = option(None, "A system message. Default: the template's own, if any.")
+    length: int = option(512, "Most tokens in a reply.", ge=1)
+    temperature: float = option(0, "Divides the logits; 0 takes the likeliest token.", ge=0)
+    top_k: int = option(0, "Choose among this many likeliest tokens; 0 is all.", ge=0)
+    seed: int = option(0, "Seeds the choices.", ge=0)
+    context: int = option(2048, "Most tokens to remember, if the model has the positions.", ge=8)
 
 
 _TINY = {"layers": 4, "heads": 4, "width": 128, "context": 64, "batch_size": 12, "steps": 2000}
@@ -25,6 +50,25 @@ _GPT1 = {
     "weight_decay": 0.01,
     "checkpoint_every": "10m",
 }
+_MODERN = _TINY | {
+    "tokenizer": "char",
+    "arch": "llama",
+    "optimizer": "muon",
+    "lr": 0.005,
+    "schedule": "linear",
+    "warmup": 50,
+    "cooldown": 0.8,
+    "lr_floor": 0,
+}
+_MODERN_LARGE = _MODERN | {
+    "layers": 5,
+    "width": 192,
+    "context": 256,
+    "batch_size": 16,
+    "steps": 2600,
+    "dropout": 0.15,
+    "weight_decay": 0.3,
+}
 _SMALL = {
     "layers": 1,
     "heads": 2,
@@ -37,12 +81,14 @@ _SMALL = {
     "epochs": 1.5,
     "select_every": "40",
 }
+_LLAMA = _SMALL | {"arch": "llama", "kv_heads": 1, "optimizer": "muon"}
+_CHAT = {"conversations": True, "vocab_size": 400, "context": 96, "batch_size": 6}
 
 SPEC = JobSpec(
     name="gpt-lm",
-    summary="A GPT language model, trained on text.",
+    summary="A GPT language model, trained on text or conversations.",
     job_class="trainshed.jobs.gpt_lm.job:GptLm",
-    inspector="trainshed.jobs.common.inspection:inspect_text",
+    inspector="trainshed.jobs.gpt_lm.inspection:inspect",
     options=GptLmOptions,
     defaults={
         **_TINY,
@@ -56,8 +102,22 @@ SPEC = JobSpec(
         "lr_floor": 0.1,
         "select_every": "1epochs",
     },
-    presets={"tiny": {**_TINY, "tokenizer": "char"}, "gpt1": _GPT1},
-    example=Example("trainshed.data.examples:python_manual", {"layers": 2, "steps": 1500}),
+    presets={
+        "tiny": {**_TINY, "tokenizer": "char"},
+        "modern": _MODERN,
+        "modern-large": _MODERN_LARGE,
+        "gpt1": _GPT1,
+    },
+    example=Example(
+        "trainshed.data.examples:python_manual",
+        {"layers": 2, "steps": 1500},
+        {
+            "conversations": Example(
+                "trainshed.jobs.gpt_lm.example:python_questions", {"layers": 2, "steps": 300}
+            )
+        },
+    ),
+    chat_options=ChatOptions,
     scored_input="valid",
     trials=(
         Trial("char", _SMALL, "val_loss", -1.5),
@@ -74,6 +134,11 @@ SPEC = JobSpec(
             _SMALL | {"tokenizer": "bpe", "vocab_size": 400, "lines": True},
             "val_loss",
             -0.8,
+        ),
+        Trial("llama", _LLAMA | {"qk_norm": True, "freeze": "embed_tokens"}, "val_loss", -1.5),
+        Trial("lora", _SMALL | {"norm": "pre", "lora_rank": 2}, "val_loss", -0.1),
+        Trial(
+            "chat", _LLAMA | _CHAT | {"lora_rank": 2, "frozen_dtype": "bfloat16"}, "val_loss", -0.2
         ),
     ),
 )

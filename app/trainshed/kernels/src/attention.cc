@@ -12,44 +12,74 @@ namespace {
 constexpr long kQueries = 32;
 enum Part : uint8_t { kQuery, kKey, kValue };
 
-// Each row of `joined` holds the queries of all heads, then their keys, then their values.
+// The queries from `first` to `last`. None of them sees a key before `begin`.
+struct Block {
+  long begin, first, last;
+
+  [[nodiscard]] long queries() const { return last - first; }
+  [[nodiscard]] long keys() const { return last - begin; }
+};
+
+// Each row of `joined` holds the queries of all heads, then the keys and the values of each group
+// of heads. Heads are numbered through the whole batch. A query sees `reach` keys before its own.
 struct Attention {
   const float* joined;
   Dropout dropout;
-  long heads, time = 0, width = 0, size = 0;
+  const int32_t* reach;
+  long heads, groups, time = 0, width = 0, size = 0, row = 0;
 
   explicit Attention(Call& call)
-      : joined(call.input("btj")), dropout(call), heads(std::lround(call.number("heads"))) {}
+      : joined(call.input("btj")),
+        dropout(call),
+        reach(call.integers("bt")),
+        heads(std::lround(call.number("heads"))),
+        groups(std::lround(call.number("kv_heads"))) {}
 
   bool ready(Call& call) {
-    time = call['t'], width = call['w'], size = width / std::max(heads, 1L);
-    return call.ready() && call.require(size > 0 && size * heads == width && call['j'] == 3 * width,
+    time = call['t'], width = call['w'], row = call['j'], size = width / std::max(heads, 1L);
+    const bool divides = size > 0 && size * heads == width && groups > 0 && heads % groups == 0;
+    return call.ready() && call.require(divides && row == width + 2 * groups * size,
                                         "the width does not divide into heads");
   }
 
-  // Where a head begins in rows of `parts` widths. Heads are numbered through the whole batch.
-  [[nodiscard]] long offset(long head, long parts) const {
-    return head / heads * time * parts * width + head % heads * size;
+  [[nodiscard]] long in_joined(long head, Part part) const {
+    const long own = head % heads, group = own / (heads / groups);
+    const long before = part == kQuery ? own : heads + (part == kValue ? groups : 0) + group;
+    return head / heads * time * row + before * size;
+  }
+  [[nodiscard]] long in_mixed(long head) const {
+    return head / heads * time * width + head % heads * size;
   }
   [[nodiscard]] Matrix part(long head, Part part) const {
-    return {joined + offset(head, 3) + part * width, 3 * width};
+    return {joined + in_joined(head, part), row};
   }
   [[nodiscard]] float scale() const { return 1 / std::sqrt(static_cast<float>(size)); }
   [[nodiscard]] long position(long head, long query) const { return (head * time + query) * time; }
+  [[nodiscard]] long first_key(long head, long query) const {
+    return query - std::clamp<long>(reach[head / heads * time + query], 0, query);
+  }
 
-  // The softmax of queries `first` to `last`, with zeros for the keys up to `last` that they
-  // precede.
-  void weigh(long head, Panels keys, long first, long last, Output weights) const {
-    multiply(part(head, kQuery).from(first, 0), keys, {last - first, size, round_up(last)},
-             weights);
-    for (long query = first; query < last; query++) {
-      float* row = weights.from(query - first, 0).data;
-      const long seen = round_up(query + 1);
-      for (long at = 0; at < seen; at += kLanes) store(row + at, load(row + at) * scale());
-      const float share = 1 / exponentiate(row, query + 1).total;
-      for (long at = 0; at < round_up(last); at += kLanes) {
-        store(row + at, at < seen ? load(row + at) * share : 0);
-      }
+  // Keys that no query sees have weights of exactly zero, so leaving them out changes no byte.
+  [[nodiscard]] Block block(long head, long first) const {
+    const long last = std::min(time, first + kQueries);
+    long begin = first;
+    for (long query = first; query < last; query++) begin = std::min(begin, first_key(head, query));
+    return {begin / kPanel * kPanel, first, last};
+  }
+
+  // The block's softmax. Column n of `weights` is key n.
+  void weigh(long head, Panels keys, Block block, Output weights) const {
+    multiply(part(head, kQuery).from(block.first, 0), keys.from_column(block.begin),
+             {block.queries(), size, round_up(block.keys())}, weights.from(0, block.begin));
+    for (long query = block.first; query < block.last; query++) {
+      float* all = weights.from(query - block.first, 0).data;
+      float* seen = all + first_key(head, query);
+      const long count = all + query + 1 - seen;
+      for_each_vec(count, [&](long at, long n) { store(seen + at, load(seen + at, n) * scale()); });
+      const float share = 1 / exponentiate(seen, count).total;
+      for (long at = 0; at < count; at += kLanes) store(seen + at, load(seen + at) * share);
+      std::fill(all + block.begin, seen, 0.0F);
+      std::fill(seen + count, all + round_up(block.last), 0.0F);
     }
   }
 };
@@ -58,7 +88,7 @@ void attention(Call& call) {
   Attention a(call);
   float* mixed = call.output("btw");
   if (!a.ready(call)) return;
-  const long heads = call['b'] * a.heads, padded = round_up(a.time);
+  const long heads = call['b'] * a.heads, padded = round_up(a.time) + kLanes;
   parallel_ranges(
       heads, heads * a.time * a.time * a.size * 2, [&](long first_head, long last_head) {
         const Factor key_room(a.size, a.time), value_room(a.time, a.size);
@@ -67,17 +97,18 @@ void attention(Call& call) {
         for (long head = first_head; head < last_head; head++) {
           const Panels keys = key_room.of(a.part(head, kKey).transposed());
           const Panels values = value_room.of(a.part(head, kValue));
-          const Output result = {mixed + a.offset(head, 1), a.width};
+          const Output result = {mixed + a.in_mixed(head), a.width};
           for (long first = 0; first < a.time; first += kQueries) {
-            const long last = std::min(a.time, first + kQueries);
-            a.weigh(head, keys, first, last, weights);
-            for (long query = first; query < last; query++) {
+            const Block block = a.block(head, first);
+            a.weigh(head, keys, block, weights);
+            for (long query = first; query < block.last; query++) {
               float* row = weights.from(query - first, 0).data;
-              for (long at = 0; at <= query; at += kLanes) {
+              for (long at = block.begin; at <= query; at += kLanes) {
                 store(row + at, a.dropout.apply(load(row + at), a.position(head, query) + at));
               }
             }
-            multiply(weights, values, {last - first, last, a.size}, result.from(first, 0));
+            multiply(weights.from(0, block.begin), values.from_row(block.begin),
+                     {block.queries(), block.keys(), a.size}, result.from(first, 0));
           }
         }
       });
@@ -100,49 +131,74 @@ void through_softmax(const Attention& a, long position, long keys, float* weight
   }
 }
 
+// A thread's room for the backward pass of one group at a time, whose heads all add to its keys.
+class GroupGradient {
+ public:
+  explicit GroupGradient(const Attention& a)
+      : a_(a),
+        padded_(round_up(a.time) + kLanes),
+        turned_keys_(a.size, a.time),
+        turned_values_(a.size, a.time),
+        keys_(a.time, a.size),
+        queries_(a.time, a.size),
+        upstream_(a.time, a.size),
+        room_(2 * kQueries * padded_) {}
+
+  void run(long group, const float* d_mixed, float* d_joined) const {
+    const Attention& a = a_;
+    const long members = a.heads / a.groups, leader = group * members;
+    const Panels turned_keys = turned_keys_.of(a.part(leader, kKey).transposed());
+    const Panels turned_values = turned_values_.of(a.part(leader, kValue).transposed());
+    const Panels keys = keys_.of(a.part(leader, kKey));
+    const Output d_keys = {d_joined + a.in_joined(leader, kKey), a.row};
+    const Output d_values = {d_joined + a.in_joined(leader, kValue), a.row};
+    for (long t = 0; t < a.time; t++) {
+      std::fill_n(d_keys.from(t, 0).data, a.size, 0.0F);
+      std::fill_n(d_values.from(t, 0).data, a.size, 0.0F);
+    }
+    for (long head = leader; head < leader + members; head++) {
+      const Matrix d_result = {d_mixed + a.in_mixed(head), a.width};
+      const Panels queries = queries_.of(a.part(head, kQuery)), upstream = upstream_.of(d_result);
+      const Output d_queries = {d_joined + a.in_joined(head, kQuery), a.row};
+      for (long first = round_up(a.time, kQueries) - kQueries; first >= 0; first -= kQueries) {
+        const Block block = a.block(head, first);
+        const long begin = block.begin, count = block.queries();
+        a.weigh(head, turned_keys, block, {room_, padded_});
+        const Output weights = {room_ + begin, padded_}, d_scores = weights.from(kQueries, 0);
+        multiply(d_result.from(first, 0), turned_values.from_column(begin),
+                 {count, a.size, round_up(block.keys())}, d_scores);
+        for (long n = 0; n < count; n++) {
+          through_softmax(a, a.position(head, first + n) + begin, block.keys(),
+                          weights.from(n, 0).data, d_scores.from(n, 0).data);
+        }
+        multiply(d_scores, keys.from_row(begin), {count, block.keys(), a.size},
+                 d_queries.from(first, 0));
+        const auto add = [&](Matrix left, Panels right, Output to) {
+          multiply(left.transposed(), right.from_row(first), {block.keys(), count, a.size}, to, to);
+        };
+        add(d_scores, queries, d_keys.from(begin, 0));
+        add(weights, upstream, d_values.from(begin, 0));
+      }
+    }
+  }
+
+ private:
+  const Attention& a_;
+  long padded_;
+  Factor turned_keys_, turned_values_, keys_, queries_, upstream_;
+  Scratch<> room_;
+};
+
 void attention_gradient(Call& call) {
   Attention a(call);
   const float* d_mixed = call.input("btw");
   float* d_joined = call.output("btj");
   if (!a.ready(call)) return;
-  const long heads = call['b'] * a.heads, padded = round_up(a.time);
-  parallel_ranges(
-      heads, heads * a.time * a.time * a.size * 4, [&](long first_head, long last_head) {
-        const Factor turned_key_room(a.size, a.time), turned_value_room(a.size, a.time);
-        const Factor key_room(a.time, a.size), query_room(a.time, a.size),
-            upstream_room(a.time, a.size);
-        const Scratch room(2 * kQueries * padded);
-        const Output weights = {room, padded}, d_scores = weights.from(kQueries, 0);
-        for (long head = first_head; head < last_head; head++) {
-          const Matrix d_result = {d_mixed + a.offset(head, 1), a.width};
-          const Panels turned_keys = turned_key_room.of(a.part(head, kKey).transposed());
-          const Panels turned_values = turned_value_room.of(a.part(head, kValue).transposed());
-          const Panels keys = key_room.of(a.part(head, kKey));
-          const Panels queries = query_room.of(a.part(head, kQuery));
-          const Panels upstream = upstream_room.of(d_result);
-          const Output d_queries = {d_joined + a.offset(head, 3), 3 * a.width};
-          const Output d_keys = d_queries.from(0, a.width), d_values = d_keys.from(0, a.width);
-          // The last block sees every key, so it goes first and leaves something to add to.
-          for (long last = a.time, first = 0; last > 0; last = first) {
-            first = (last - 1) / kQueries * kQueries;
-            const long count = last - first;
-            a.weigh(head, turned_keys, first, last, weights);
-            multiply(d_result.from(first, 0), turned_values, {count, a.size, round_up(last)},
-                     d_scores);
-            for (long n = 0; n < count; n++) {
-              through_softmax(a, a.position(head, first + n), last, weights.from(n, 0).data,
-                              d_scores.from(n, 0).data);
-            }
-            multiply(d_scores, keys, {count, last, a.size}, d_queries.from(first, 0));
-            const auto add = [&](Matrix left, Panels right, Output to) {
-              multiply(left.transposed(), right.from_row(first), {last, count, a.size}, to,
-                       last == a.time ? kZeros : to);
-            };
-            add(d_scores, queries, d_keys);
-            add(weights, upstream, d_values);
-          }
-        }
-      });
+  const long work = call['b'] * a.heads * a.time * a.time * a.size * 4;
+  parallel_ranges(call['b'] * a.groups, work, [&](long first, long last) {
+    const GroupGradient gradient(a);
+    for (long group = first; group < last; group++) gradient.run(group, d_mixed, d_joined);
+  });
 }
 
 const Kernel kAttention("attention", attention);

@@ -61,6 +61,12 @@ const float* Call::input(const char* axes) {
   return static_cast<float*>(take(frame_.inputs, inputs_, xla::kFloat32, axes));
 }
 
+Weights Call::weights(const char* axes) {
+  const bool is_bf16 = has_more_inputs() && frame_.inputs.buffers[inputs_]->type == xla::kBfloat16;
+  const void* data = take(frame_.inputs, inputs_, is_bf16 ? xla::kBfloat16 : xla::kFloat32, axes);
+  return {data, is_bf16, (*this)[axes[std::strlen(axes) - 1]]};
+}
+
 const int32_t* Call::integers(const char* axes) {
   return static_cast<int32_t*>(take(frame_.inputs, inputs_, xla::kInt32, axes));
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 
+#include "weights.h"
 #include "xla_abi.h"
 
 namespace trainshed {
@@ -16,6 +17,7 @@ class Call {
   explicit Call(const xla::CallFrame& frame) : frame_(frame) { sizes_.fill(-1); }
 
   const float* input(const char* axes);
+  Weights weights(const char* axes);  // of either type, in rows of the last axis
   const int32_t* integers(const char* axes);
   float* output(const char* axes);
   int32_t* integer_output(const char* axes);

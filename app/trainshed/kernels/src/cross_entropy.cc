@@ -22,12 +22,13 @@ float softmax_loss(float* logits, long classes, long target, float weight) {
 void cross_entropy(Call& call) {
   const bool turned = call.number("transposed") != 0;
   const char* table_axes = turned ? "vw" : "wv";
-  const float *hidden = call.input("rw"), *table = call.input(table_axes);
+  const float* hidden = call.input("rw");
+  const Weights table = call.weights(table_axes);
   const int32_t* targets = call.integers("r");
   const float* weights = call.input("r");
   float* losses = call.output("r");
   float* d_hidden = call.has_more_outputs() ? call.output("rw") : nullptr;
-  float* d_table = d_hidden ? call.output(table_axes) : nullptr;
+  float* d_table = call.has_more_outputs() ? call.output(table_axes) : nullptr;
   if (!call.ready()) return;
   const long rows = call['r'], width = call['w'], classes = call['v'], padded = round_up(classes);
 
@@ -47,7 +48,7 @@ void cross_entropy(Call& call) {
   const long blocks = std::max(1L, ceil_div(count, most)), height = ceil_div(count, blocks);
   const Scratch input_room(height * width), logit_room(height * padded);
   const Output inputs = {input_room, width}, logits = {logit_room, padded};
-  const Matrix projection = turned ? Matrix{table, 1, width} : Matrix{table, classes};
+  const Weights projection = turned ? table.transposed() : table;
   for (long block = 0; block < blocks; block++) {
     const long* own = places + count * block / blocks;
     const long size = count * (block + 1) / blocks - count * block / blocks;
@@ -60,10 +61,12 @@ void cross_entropy(Call& call) {
           softmax_loss(logits.from(n, 0).data, classes, targets[own[n]], weights[own[n]]);
     });
     if (!d_hidden) continue;
-    const Matrix left = turned ? logits : inputs, right = turned ? inputs : logits;
-    const Shape shape = turned ? Shape{classes, size, width} : Shape{width, size, classes};
-    const Output total = {d_table, shape.n};
-    product(left.transposed(), right, shape, total, block ? total : kZeros);
+    if (d_table) {
+      const Matrix left = turned ? logits : inputs, right = turned ? inputs : logits;
+      const Shape shape = turned ? Shape{classes, size, width} : Shape{width, size, classes};
+      const Output total = {d_table, shape.n};
+      product(left.transposed(), right, shape, total, block ? total : kZeros);
+    }
     product(logits, projection.transposed(), {size, classes, width}, inputs);
     parallel_for(size, 4 * size * width, [&](long n) {
       std::copy_n(inputs.from(n, 0).data, width, d_hidden + own[n] * width);

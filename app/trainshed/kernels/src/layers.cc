@@ -3,6 +3,7 @@
 
 #include "call.h"
 #include "dropout.h"
+#include "elementwise.h"
 #include "sums.h"
 
 namespace trainshed {
@@ -12,16 +13,6 @@ namespace {
 constexpr float kLinear = 1.59576912F, kCubic = 0.044715F * kLinear;
 
 Vec gelu_gate(Vec x) { return sigmoid(x * fma(kCubic * x, x, kLinear)); }
-
-template <class Function>
-void map(long size, float* to, const Function& function) {
-  parallel_ranges(ceil_div(size, kLanes), 20 * size, [&](long first, long last) {
-    for_each_vec(std::min(size, last * kLanes) - first * kLanes, [=](long offset, long n) {
-      const long at = first * kLanes + offset;
-      store(to + at, function(at, n), n);
-    });
-  });
-}
 
 void gelu(Call& call) {
   const float* x = call.input("n");

@@ -138,12 +138,65 @@ void multiply_transposed(Matrix a, Panels b, Shape shape, Output c, Matrix start
            start.from(i, 0));
 }
 
-void product_of_block(Matrix a, Matrix b, Shape shape, Output c, Matrix start) {
+Panels pack_weights(Weights b, long k, long n, float* room) {
+  if (!b.is_bf16) return pack({static_cast<const float*>(b.data), b.row, b.column}, k, n, room);
+  // A panel at a time is widened, in the order in which it is stored.
+  const bool is_turned = b.column != 1;
+  const long step = is_turned ? b.column : b.row,
+             wide_row = is_turned ? kBlockDepth + kLanes : kPanel;
+  alignas(64) std::array<float, (kBlockDepth + kLanes) * kPanel> wide;
+  for (long j = 0; j < n; j += kPanel) {
+    const long columns = std::min(kPanel, n - j);
+    const auto* from = static_cast<const Bfloat16*>(b.from(0, j).data);
+    float* to = is_turned ? wide.data() : room + j * k;
+    for (long i = 0; i < (is_turned ? columns : k); i++) {
+      for_each_vec(is_turned ? k : columns, [&](long at, long count) {
+        __builtin_prefetch(from + (i + 2 * kRowsAhead) * step + at);
+        store(to + i * wide_row + at, load(from + i * step + at, count));
+      });
+    }
+    if (is_turned) copy_padded({to, 1, wide_row}, k, columns, {room + j * k, kPanel});
+  }
+  return {room, kPanel, k * kPanel};
+}
+
+// With one row, as in generating text, each weight is used once and packing would double the work.
+template <long Depth, class Stored>
+void add_rows(Matrix a, const Stored* b, long b_row, long width, float* c) {
+  for_each_vec(width, [&](long at, long n) {
+    Vec total = load(c + at, n);
+#pragma unroll
+    for (long k = 0; k < Depth; k++) {
+      __builtin_prefetch(b + (k + Depth) * b_row + at);
+      total = fma(*a.from(0, k).data, load(b + k * b_row + at, n), total);
+    }
+    store(c + at, total, n);
+  });
+}
+
+void product_of_row(Matrix a, Weights b, Shape shape, float* c, const float* start) {
+  constexpr long kDepth = 8;
+  parallel_ranges<1>(ceil_div(shape.n, kLanes), 4 * shape.k * shape.n, [&](long first, long last) {
+    const long j = first * kLanes, width = std::min(shape.n, last * kLanes) - j;
+    const Scratch sums(width);  // or threads would write to one cache line all the while
+    for (long at = 0; at < width; at++) sums[at] = start ? start[j + at] : 0;
+    b.from(0, j).visit([&](const auto* rows) {
+      long k = 0;
+      for (; k + kDepth <= shape.k; k += kDepth) {
+        add_rows<kDepth>(a.from(0, k), rows + k * b.row, b.row, width, sums);
+      }
+      for (; k < shape.k; k++) add_rows<1>(a.from(0, k), rows + k * b.row, b.row, width, sums);
+    });
+    std::copy_n(sums + 0, width, c + j);
+  });
+}
+
+void product_of_block(Matrix a, Weights b, Shape shape, Output c, Matrix start) {
   alignas(64) std::array<float, kBlockDepth * kBlockWidth> room;
   const long blocks = std::max(1L, ceil_div(shape.k, kBlockDepth));
   for (long block = 0; block < blocks; block++, start = c) {
     const long k = shape.k * block / blocks, depth = shape.k * (block + 1) / blocks - k;
-    const Panels panels = pack(b.from(k, 0), depth, shape.n, room.data());
+    const Panels panels = pack_weights(b.from(k, 0), depth, shape.n, room.data());
     const auto run = a.column == 1 ? multiply : multiply_transposed;
     run(a.from(0, k), panels, {shape.m, depth, shape.n}, c, start);
   }
@@ -152,14 +205,14 @@ void product_of_block(Matrix a, Matrix b, Shape shape, Output c, Matrix start) {
 void batched_product(Call& call) {
   const bool turn_a = call.number("transpose_a") != 0, turn_b = call.number("transpose_b") != 0;
   const float* a = call.input(turn_a ? "bkm" : "bmk");
-  const float* b = call.input(turn_b ? "bnk" : "bkn");
+  const Weights b = call.weights(turn_b ? "bnk" : "bkn");
   const float* bias = call.has_more_inputs() ? call.input("n") : nullptr;
   float* c = call.output("bmn");
   if (!call.ready()) return;
   const long batch = call['b'], m = call['m'], k = call['k'], n = call['n'];
   parallel_for(batch, batch * std::max(m, kLanes) * k * n, [&](long e) {
     product(turn_a ? Matrix{a + e * m * k, 1, m} : Matrix{a + e * m * k, k},
-            turn_b ? Matrix{b + e * k * n, 1, k} : Matrix{b + e * k * n, n}, {m, k, n},
+            turn_b ? b.from(e * n, 0).transposed() : b.from(e * k, 0), {m, k, n},
             {c + e * m * n, n}, bias ? Matrix{bias, 0} : kZeros);
   });
 }
@@ -222,9 +275,13 @@ void multiply(Matrix a, Panels b, Shape shape, Output c, Matrix start) {
   }
 }
 
-void product(Matrix a, Matrix b, Shape shape, Output c, Matrix start) {
+void product(Matrix a, Weights b, Shape shape, Output c, Matrix start) {
   const long m = shape.m, k = shape.k, n = shape.n, work = std::max(m, kLanes) * k * n;
   if (m == 0 || n == 0) return;
+  if (m == 1 && b.column == 1) {
+    product_of_row(a, b, shape, c.data, start.data);
+    return;
+  }
   const long threads = threads_for(work), strips = ceil_div(m, kTileRows);
   const long panels = ceil_div(n, kPanel);
   long down = 1, across = ceil_div(n, kBlockWidth);

@@ -4,6 +4,7 @@
 
 #include "pool.h"
 #include "simd.h"
+#include "weights.h"
 
 namespace trainshed {
 
@@ -45,6 +46,8 @@ struct Panels {
   long row, panel = kPanel;
 
   [[nodiscard]] Panels from_row(long k) const { return {data + k * row, row, panel}; }
+  // `j` is where a panel begins.
+  [[nodiscard]] Panels from_column(long j) const { return {data + j / kPanel * panel, row, panel}; }
 };
 
 struct Shape {
@@ -72,6 +75,10 @@ class Factor {
 void multiply(Matrix a, Panels b, Shape shape, Output c, Matrix start = kZeros);
 
 // The same for factors of any size, in blocks that stay in the cache, on all threads.
-void product(Matrix a, Matrix b, Shape shape, Output c, Matrix start = kZeros);
+void product(Matrix a, Weights b, Shape shape, Output c, Matrix start = kZeros);
+
+inline void product(Matrix a, Matrix b, Shape shape, Output c, Matrix start = kZeros) {
+  product(a, Weights{b.data, false, b.row, b.column}, shape, c, start);
+}
 
 }  // namespace trainshed

@@ -10,7 +10,7 @@
 namespace trainshed::xla {
 
 constexpr int kMajorVersion = 0, kMinorVersion = 4;
-constexpr int kInt32 = 4, kFloat32 = 11, kFloat64 = 12;
+constexpr int kInt32 = 4, kFloat32 = 11, kFloat64 = 12, kBfloat16 = 16;
 constexpr int kInvalidArgument = 3, kScalarAttribute = 3, kTextAttribute = 4,
               kMetadataExtension = 1;
 

@@ -1,0 +1,68 @@
+"""The shape of a transformer, as the network and the readers and writers of its files know it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from trainshed.contract.job import Array
+
+GPT_TOKENS, POSITIONS, LATER_POSITIONS = "wte.weight", "wpe.weight", "wpe.later"
+LLAMA_TOKENS, LM_HEAD = "embed_tokens.weight", "lm_head.weight"
+HEAD = "score.weight"  # a task's
+ADAPTER = ("lora_A.weight", "lora_B.weight")  # of a layer: [inputs, rank] and [rank, outputs]
+
+
+@dataclass(frozen=True)
+class RopeScaling:
+    """Llama 3's, under Hugging Face's names. It slows the rotations that outlasted its context."""
+
+    factor: float
+    low_freq_factor: float
+    high_freq_factor: float
+    original_max_position_embeddings: int
+
+    def divisors(self, frequencies: Array) -> Array:
+        turns = self.original_max_position_embeddings * frequencies / (2 * np.pi)
+        kept = (turns - self.low_freq_factor) / (self.high_freq_factor - self.low_freq_factor)
+        kept = np.clip(kept, 0, 1)
+        return np.asarray(1 / (kept + (1 - kept) / self.factor))
+
+
+@dataclass(frozen=True)
+class Llama:
+    """What a model of Llama's family has beyond its layers, heads and width."""
+
+    kv_heads: int
+    head_size: int
+    mlp_width: int
+    positions: int
+    model_type: str = "llama"  # qwen2 has biases on queries, keys and values; qwen3 normalises them
+    tied: bool = False
+    epsilon: float = 1e-5
+    rope_base: float = 10_000.0
+    rope_scaling: RopeScaling | None = None
+    window: int | None = None  # tokens that each one sees, itself included
+    rows: int = 0  # of the token table, where that is padded past the tokenizer's
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Llama":
+        scaling = record["rope_scaling"] and RopeScaling(**record["rope_scaling"])
+        return replace(cls(**record), rope_scaling=scaling)
+
+    @property
+    def has_qkv_bias(self) -> bool:
+        return self.model_type == "qwen2"
+
+    @property
+    def has_qk_norm(self) -> bool:
+        return self.model_type == "qwen3"
+
+    @property
+    def unscaled_frequencies(self) -> Array:
+        return np.float_power(self.rope_base, -np.arange(0, self.head_size, 2) / self.head_size)
+
+    @property
+    def frequency_divisors(self) -> Array:
+        plain = self.unscaled_frequencies
+        return self.rope_scaling.divisors(plain) if self.rope_scaling else np.ones_like(plain)

@@ -1,14 +1,12 @@
 """Compares a GPT run with `transformers`. A gap is the largest difference of any one number."""
 
 import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import HERE, peer_python
+from harness import peer
 
 from trainshed.api.trained_run import TrainedRun
 from trainshed.runs.folder import RunFolder
@@ -17,14 +15,9 @@ WIDTH = 128
 _COMPARED = 4  # windows; each has 26 MB of GPT-2's logits
 
 
-def peer(*arguments: object) -> None:
-    command = [peer_python(), HERE / "peers/gpt_outputs.py", *map(str, arguments)]
-    subprocess.run(command, check=True, stdout=sys.stderr)
-
-
 def _answer(*arguments: object) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        peer(*arguments, out := Path(folder, "out.npz"))
+        peer("gpt_outputs.py", *arguments, out := Path(folder, "out.npz"))
         return dict(np.load(out))
 
 

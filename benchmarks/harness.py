@@ -103,3 +103,8 @@ def peer_python() -> Path:
     install = [python, "-m", "pip", "install", "--quiet", "-r", HERE / "peers/requirements.txt"]
     subprocess.run(install, check=True)
     return python
+
+
+def peer(script: str, *arguments: object) -> None:
+    command = [peer_python(), HERE / "peers" / script, *map(str, arguments)]
+    subprocess.run(command, check=True, stdout=sys.stderr)

@@ -84,6 +84,17 @@ CASES = [
     ),
     Case(
         "gpt-finetune",
+        "SST-2, first 4,000 rows, SmolLM2-135M, one epoch",
+        [
+            *("--data={scratch}/train.tsv", "--valid={data}/sst2/dev.tsv"),
+            *("--init=HuggingFaceTB/SmolLM2-135M", "--epochs=1", "--lora-rank=8", "--lm-coef=0"),
+        ],
+        ["val_accuracy", "tfidf_accuracy", "export_gap"],
+        prepare=first_rows,
+        more=sst2,
+    ),
+    Case(
+        "gpt-finetune",
         "MRPC, from scratch",
         ["--data={data}/" + MRPC.format("train")],
         [

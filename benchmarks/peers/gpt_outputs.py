@@ -20,7 +20,7 @@ def logits(name: str, text: str, windows: str, width: str, out: str) -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     ids = tokenizer(Path(text).read_text()[:50_000], add_special_tokens=False, verbose=False)
     tokens = torch.tensor(ids["input_ids"][: shape[0] * shape[1]]).reshape(shape)
-    model = transformers.AutoModelForCausalLM.from_pretrained(name)
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     np.savez(out, tokens=tokens, logits=model(tokens).logits)
 
 

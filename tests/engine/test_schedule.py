@@ -28,6 +28,11 @@ def test_the_rate_stays_at_its_floor_past_the_end(name):
     assert rate(1500, schedule=name, lr_floor=0.1) == pytest.approx(0.2)
 
 
+def test_a_cooldown_holds_the_rate_until_its_share_is_left():
+    found = [rate(done, schedule="linear", cooldown=0.4) for done in (1, 600, 700, 1000)]
+    assert found == pytest.approx([2, 2, 1.5, 0])
+
+
 def test_staircase_counts_from_when_the_rate_was_set():
     stairs = {"schedule": "staircase", "decay_rate": 0.5}
     assert [rate(done, **stairs) for done in (49, 50, 100)] == [2, 1, 0.5]

@@ -91,14 +91,22 @@ def numpy_step(job, p, first, second, t):
         g = g * min(1, o.clip / gradient_norm) if o.clip else g
         group = job.groups[name]
         rule = group.optimizer or o.optimizer
+        rule = "adamw" if rule == "muon" and name != "matrix" else rule
         decay = o.weight_decay if group.weight_decay is None else group.weight_decay
         decay = decay * p[name] * (name != "bias")
-        g = g if rule in ("adamw", "gpt-adam") else g + decay
+        g = g if rule in ("adamw", "gpt-adam", "muon") else g + decay
         m, v = first.get(name, 0), second.get(name, 0)
         if rule == "sgd":
             direction = g
         elif rule == "momentum":
             direction = m = 0.9 * m + g
+        elif rule == "muon":  # each round acts on the singular values alone
+            m = 0.95 * m + g
+            left, values, right = np.linalg.svd(g + 0.95 * m, full_matrices=False)
+            values /= np.linalg.norm(values)
+            for _ in range(5):
+                values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+            direction = 0.2 * np.sqrt(3) * (left * values) @ right + decay
         elif rule == "adagrad":
             v = v + g * g
             direction = g / (np.sqrt(v) + 1e-8)
@@ -127,6 +135,7 @@ def numpy_step(job, p, first, second, t):
         {"optimizer": "sgd", "shards": 3, "clip": 0.5},
         {"optimizer": "momentum", "shards": 2, "weight_decay": 0.1},
         {"optimizer": "adagrad", "shards": 1},
+        {"optimizer": "muon", "shards": 2, "weight_decay": 0.1, "clip": 1},
         {"optimizer": "rmsprop", "shards": 1, "clip_step": 0.3},
         {"optimizer": "adam", "shards": 5},  # the last shard is all padding
         {"optimizer": "gpt-adam", "shards": 2, "weight_decay": 0.1, "clip": 1},

@@ -127,8 +127,17 @@ def test_a_name_is_found_in_the_hubs_cache_without_a_network(start, tmp_path, mo
 def test_n_transfer_takes_the_first_blocks(blocks, taken, start, tmp_path):
     _, values = start(**hugging_face(tmp_path), n_transfer=blocks, layers=3, context=8)
     assert {name[:3] for name in values} == taken
+    parts = dict(zip(["wpe.weight", "wpe.later"], np.split(GPT2["wpe.weight"], 2), strict=True))
     for name, value in values.items():
-        np.testing.assert_array_equal(value, GPT2[name][: 8 if name == "wpe.weight" else None])
+        np.testing.assert_array_equal(value, (GPT2 | parts)[name])
+
+
+def test_an_export_keeps_the_positions_past_the_context(start, placement, tmp_path):
+    job, _ = start(**hugging_face(tmp_path / "model"), context=8)
+    job.conversions()["transformers"](initialised(job, placement)[1], tmp_path)
+    assert json.loads((tmp_path / "transformers/config.json").read_text())["n_positions"] == CONTEXT
+    written = load_file(tmp_path / "transformers/model.safetensors")
+    np.testing.assert_equal(written, {f"transformer.{name}": v for name, v in GPT2.items()})
 
 
 def without(name):
@@ -183,8 +192,8 @@ def test_every_export_leads_back_with_its_special_tokens(norm, start, placement,
     parent, _ = start(**shape, norm=norm, layers=1, lines=True)
     placed, model = initialised(parent, placement)
     export(parent, placed, model, folder := tmp_path / "export")
-    for convert in parent.conversions().values():
-        convert(model, folder)
+    for kind in ("transformers", "joblib"):
+        parent.conversions()[kind](model, folder)
     saved = load_file(folder / "model.safetensors")
     as_list = shape | {"tokenizer": str(folder), "trust_pickle": True}
     for source, told in [("..", {}), ("transformers", {}), ("model_lm.params", as_list)]:

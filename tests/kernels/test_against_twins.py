@@ -12,12 +12,15 @@ from trainshed.contract import Options
 from trainshed.engine.optimizers import GroupOptimizer
 from trainshed.engine.programs import compiled
 from trainshed.kernels import calls, rows
+from trainshed.kernels.frozen import widened
 from trainshed.kernels.segments import sorting_order
 from trainshed.nn import layers, skipgram, softmax
-from trainshed.nn.attention import attend
+from trainshed.nn.attention import attend, attend_after
 from trainshed.nn.dropout import dropout
+from trainshed.nn.lora import adapted_dense
 from trainshed.nn.products import product
 from trainshed.nn.recurrent import CELLS, Stack
+from trainshed.nn.rotary import rotate
 from trainshed.nn.sparse import Sparse, entries, lookup
 
 TURNS = list(itertools.product((False, True), repeat=2))
@@ -76,6 +79,56 @@ def test_layer_norm(shape):
 def test_attention(batch, time, heads, size, key):
     joined = floats(batch, time, 3 * heads * size)
     assert_like_twin(lambda x: attend(x, heads, 0.2, key, "a"), joined, kernel="attention")
+
+
+def test_attention_in_groups_over_packed_examples():
+    reach = np.minimum(np.arange(75) % np.array([[75], [31]]), 50).astype(np.int32)
+    joined = floats(2, 75, (6 + 2 * 2) * 21)
+    assert_like_twin(lambda x: attend(x, 6, 0.2, KEY, "a", 2, reach), joined, kernel="attention")
+
+
+@pytest.mark.parametrize("time", [1, 19])
+def test_attention_to_a_cache(time):
+    given = floats(1, time, (6 + 2 * 2) * 22), floats(70, 2 * 2, 22)
+    reach = np.minimum(37 + np.arange(time, dtype=np.int32), 45)
+    assert_like_twin(
+        lambda: attend_after(*map(tf.constant, given), 37, reach),
+        kernel="cached_attention",
+        twin_needs_xla=True,
+    )
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 10), (3, 70, 230)])
+def test_llamas_layers(shape):
+    x, other, angles = floats(*shape, scale=3), floats(*shape), floats(*shape[:2], shape[2] // 10)
+    assert_like_twin(layers.swiglu, x, other, kernel="swiglu")
+    assert_like_twin(lambda x: rotate(x, (np.cos(angles), np.sin(angles)), 4), x, kernel="rotary")
+    assert_like_twin(
+        lambda x, gain: layers.rms_norm({"n.weight": gain}, "n", x, 0.1),
+        *(x, other[0, 0]),
+        kernel="rms_norm",
+    )
+
+
+@pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16])
+@pytest.mark.parametrize("count", [1, 103])
+def test_frozen_weights_are_read_as_they_are_stored(count, dtype):
+    stored, x = tf.cast(floats(131, 275), dtype), floats(count, 131)
+    targets, weights = integers(0, 131, count), np.abs(floats(count))
+
+    def adapted(x, a, b):
+        params = {"n.weight": widened(stored), "n.lora_A.weight": a, "n.lora_B.weight": b}
+        return adapted_dense(params, "n", x, 1.5)
+
+    def loss(x):
+        y = product(x, widened(stored)) / 99
+        return softmax.output_loss(y, widened(stored), targets, weights, transposed=True)
+
+    assert_like_twin(adapted, x, floats(131, 3), floats(3, 275), kernel="adapted")
+    assert_like_twin(loss, x, kernel="cross_entropy")
+    assert_like_twin(
+        lambda: layers.row_dots(widened(stored), tf.constant(floats(275))), kernel="row_dots"
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from support import gpt_reference as reference
-from trainshed.contract import SampleOptions
+from support.jobs import initialised
+from trainshed.contract import Options, SampleOptions
 from trainshed.engine.programs import compiled
 from trainshed.nn.dropout import dropout
 from trainshed.nn.token_sampler import TransformerSampler, choice_inputs, choose
@@ -45,14 +46,25 @@ def test_no_position_sees_the_future_even_with_dropout(pre_norm):
         assert changed.argmax() == position
 
 
+def test_packed_examples_see_nothing_of_each_other():
+    net, weights = network(pre_norm=True)
+    tokens, positions = np.arange(CONTEXT)[None], np.array([[0, 1, 2, 0, 0, 1, 2, 3]], np.int32)
+    alone = [reference.hidden(weights, own, HEADS) for own in np.split(tokens[0], [3, 4])]
+    packed = compiled(lambda x: net.hidden(weights, x, positions=positions))(
+        tokens.astype(np.int32)
+    )
+    np.testing.assert_allclose(packed[0], np.vstack(alone), atol=1e-4)
+
+
 @pytest.mark.parametrize("pre_norm", [False, True])
-def test_the_cache_gives_the_tokens_of_the_full_pass_past_the_context_too(pre_norm):
+def test_the_cache_gives_the_tokens_of_the_full_pass_past_the_context_too(pre_norm, placement):
     net, weights = network(pre_norm)
     for name in weights:  # or one token would be the likeliest everywhere
         weights[name] *= 0 if name.endswith("bias") else 4 if name == "wpe.weight" else 1
-    sampler = TransformerSampler(net, banned=(3,))
-    program = compiled(sampler._fill)
-    model = SimpleNamespace(run=lambda _, b: [{"tokens": program(weights, b[0])["tokens"].numpy()}])
+    sampler = TransformerSampler(net, CONTEXT, banned=(3,))
+    job = SimpleNamespace(options=Options.parse({"data": "-"}), parameters=net.parameters)
+    placed, model = initialised(job, placement)
+    placed.assign(weights.items())
     request = SampleOptions.parse({"length": 20, "temperature": 0})
     for prompt in ([5, 6], list(range(CONTEXT + 3))):
         window, expected = prompt[-CONTEXT:], []

@@ -66,6 +66,7 @@ def _raise(message: str) -> NoReturn:
 class ChatTemplate:
     def __init__(self, chat: ChatFormat, tokenizer: Tokenizer):
         self._tokens, self.special_ids = chat.tokens, sorted(tokenizer.specials.values())
+        self._eos = tokenizer.specials.get(chat.tokens.get("eos_token", ""))
         self._sandbox = sandbox = _Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
@@ -115,6 +116,9 @@ class ChatTemplate:
         except TemplateError:
             return None
         return next((int(id_) for id_ in ids[mask][-1:] if id_ in self.special_ids), None)
+
+    def stops(self) -> list[int]:
+        return sorted({id_ for id_ in (self.end_of_turn(), self._eos) if id_ is not None})
 
     def _as_text(self, message: Message) -> Message:
         """A message cannot forge a turn: a special token's spelling in it stays text."""

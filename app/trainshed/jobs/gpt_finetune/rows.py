@@ -55,7 +55,8 @@ class Rows:
     def identity(self) -> str | None:
         """Of the texts, if they are in the cache."""
         return (
-            self.store.identity and self.store.identity + hashlib.sha256(self.numbers.tobytes()).hexdigest()
+            self.store.identity
+            and self.store.identity + hashlib.sha256(self.numbers.tobytes()).hexdigest()
         )
 
     @property

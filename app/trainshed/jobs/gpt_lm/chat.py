@@ -17,7 +17,7 @@ class Chat:
         self._model, self._request, self._tokenizer = model, request, gpt.tokenizer
         self._template = ChatTemplate(gpt.chat, gpt.tokenizer)
         capacity = min(request.context, gpt.net.positions)
-        self._sampler = gpt.sampler(capacity, self._template.special_ids)
+        self._sampler = gpt.sampler(capacity, self._template.stops())
         self._prefix = self._sampler.empty_prefix(model)
         self._system = [{"role": "system", "content": request.system}] if request.system else []
         self._turns: list[Message] = []
@@ -32,7 +32,8 @@ class Chat:
         request = SampleOptions.parse(choices | {"seed": r.seed + len(self._turns)})
         tokens = self._sampler.generate(self._model, prompt, request, self._prefix, _AT_ONCE)
         reply = ""
-        for piece in _decoded(tokens, self._tokenizer):
+        hidden = set(self._template.special_ids)
+        for piece in _decoded((token for token in tokens if token not in hidden), self._tokenizer):
             reply += piece
             yield piece
         self._turns = [*turns, {"role": "assistant", "content": reply}]

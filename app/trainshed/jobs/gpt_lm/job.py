@@ -108,7 +108,7 @@ class GptLm:
         if isinstance(self.corpus, ChatCorpus):
             tokens, mask = self.corpus.valid.examples[0]
             prompt = tokens[: 1 + mask[1:].argmax()].tolist()
-            sampler = self._gpt.sampler(self.net.context, self.corpus.template.special_ids)
+            sampler = self._gpt.sampler(self.net.context, self.corpus.template.stops())
             request = SampleOptions.parse({"length": 60, "temperature": 0})
             return self.corpus.tokenizer.decode(
                 [*prompt, *sampler.generate(model, prompt, request)]

@@ -1,9 +1,11 @@
 """The work that speed.py times. In arguments, {data} holds the data sets and {scratch} the rest."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import harness
 import numpy as np
 
 from trainshed.api.trained_run import TrainedRun
@@ -32,6 +34,8 @@ class Race:
     vectors: str = "export"
     for_peers: Callable[[Path, Path], None] | None = None  # fills {scratch} from our run
     is_dense: bool = False
+    unit: str = "steps"  # of the rate
+    in_a_step: Callable[[Path], float] = lambda run: 1  # of that unit, in our run
 
 
 def arguments_of(race: Race, data: Path, scratch: Path) -> list[str]:
@@ -67,6 +71,25 @@ def same_batches(run: Path, scratch: Path) -> None:
         for name, values in batch.items()
     }
     np.savez(scratch / "batches.npz", **named)
+
+
+def same_conversations(run: Path, scratch: Path) -> None:
+    job = TrainedRun(RunFolder.open(run)).job
+    parts = {"train": job.corpus.train.examples, "valid": job.corpus.valid.examples}
+    listed = {
+        part: [np.array(examples[n], int).tolist() for n in range(len(examples))]
+        for part, examples in parts.items()
+    }
+    (scratch / "examples.json").write_text(json.dumps(listed | {"lr": job.options.lr}))
+
+
+def tokens_in_a_step(run: Path) -> float:
+    folder = RunFolder.open(run)
+    return float(TrainedRun(folder).job.corpus.train.examples.lengths.sum() / folder.result().step)
+
+
+def batch_size(run: Path) -> float:
+    return harness.recorded(run)["batch_size"]
 
 
 _BLOGS, _BLOG_LABELS = "{data}/blogcatalog/edges.txt", "{data}/blogcatalog/bc_labels.txt"
@@ -130,6 +153,8 @@ RACES = [
             ),
         ),
         labels=_BLOG_LABELS,
+        unit="walks",
+        in_a_step=batch_size,
     ),
     Race(
         "node2vec, BlogCatalog, 10 walks of 80",
@@ -138,6 +163,8 @@ RACES = [
         "micro_f1",
         (Peer("PecanPy", f"{_SKIPGRAM} pecanpy 10 80 {_BLOGS}", by="seconds"),),
         labels=_BLOG_LABELS,
+        unit="walks",
+        in_a_step=batch_size,
     ),
     Race(
         "hetero-walk, ACM",
@@ -154,6 +181,8 @@ RACES = [
         ),
         labels="{data}/acm/labels.txt",
         vectors="export/types/paper",
+        unit="roots or walks",
+        in_a_step=batch_size,
     ),
     _gpt(128, 64, 200),
     _gpt(256, 128, 70),
@@ -165,6 +194,17 @@ RACES = [
         "val_accuracy",
         (Peer("transformers", "finetune.py {scratch}/sst2.tsv {data}/sst2/dev.tsv 5"),),
         is_dense=True,
+    ),
+    Race(
+        "gpt-lm, LoRA on SmolLM2-135M",
+        "gpt-lm",
+        "--data={data}/instructions/instruction-data.json --lora-rank=8 --log-every=10 "
+        "--init=HuggingFaceTB/SmolLM2-135M-Instruct",
+        "val_loss",
+        (Peer("transformers + peft", "lora.py {scratch}/examples.json 10"),),
+        for_peers=same_conversations,
+        unit="tokens",
+        in_a_step=tokens_in_a_step,
     ),
     _char_rnn("GRU"),
     _char_rnn("LSTM"),

@@ -62,16 +62,16 @@ class Track:
             *more,
         ]
         measured = harness.train(race.job, self.run, *flags)
-        rate, result = harness.steps_a_second(self.run), harness.result(self.run)
+        rate = harness.steps_a_second(self.run) * race.in_a_step(self.run)
+        result = harness.result(self.run)
         if race.labels:
-            rate *= harness.recorded(self.run)["batch_size"]  # gensim has walks, and no steps
             quality = exported_f1(self.run / race.vectors, Path(*self.words(race.labels)))
         else:
             quality = result["metrics"][race.metric]
         return _figures(measured, rate=rate, quality=quality, fingerprint=result["fingerprint"])
 
     def theirs(self, peer: Peer) -> Figures:
-        if self.race.for_peers and not (self.folder / "batches.npz").exists():
+        if self.race.for_peers:
             self.race.for_peers(self.run, self.folder)
         script, *words = self.words(peer.command)
         measured = harness.measure(harness.peer_python(), harness.HERE / "peers" / script, *words)
@@ -94,11 +94,10 @@ def _medians(rounds: list[Figures]) -> Figures:
 
 
 def _cells(race: Race, figures: Figures) -> list[str]:
-    unit = {"deepwalk": "walks", "hetero-walk": "roots or walks"}.get(race.job, "steps")
     rate = figures["rate"]
     return [
         str(figures["rounds"]),
-        f"{rate:,.{0 if rate > 100 else 1 if rate > 10 else 2}f} {unit}",
+        f"{rate:,.{0 if rate > 100 else 1 if rate > 10 else 2}f} {race.unit}",
         f"{figures['seconds']:.1f}",
         f"{figures['peak_gb']:.2f}",
         f"{figures['quality']:.3f}",

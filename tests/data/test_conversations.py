@@ -88,7 +88,7 @@ def test_an_array_reads_as_json_does_wherever_its_chunks_end(items, indent, size
         chunks = (text[n : n + size] for n in range(0, len(text), size))
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(json_arrays, "read_chunks", lambda *_, **__: chunks)
-            return [item for _, item in json_arrays.array_items(Input("array"))]
+            return [item for _, item in json_arrays.array_items(Input(__file__))]
 
     assert read(text := json.dumps(items, indent=indent)) == items
     with pytest.raises(InputError, match="not JSON"):

@@ -106,10 +106,14 @@ def trained(job, placement, runner_of, cuts):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.thorough] * (n not in QUICK_JOBS)) for n in NAMES]
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.thorough] * (name not in QUICK_JOBS))
+        for name in (*NAMES, *recorded.VARIANTS)
+    ],
 )
 def test_three_steps_in_two_shards(name, placement, use_twins, tmp_path):
-    job = build_job(name, tmp_path, **recorded.options(name, tmp_path), shards=2)
+    job = build_job(recorded.job_of(name), tmp_path, **recorded.options(name, tmp_path), shards=2)
     expected_result, expected = trained(job, placement, Runner, [3])
     use_twins()
     result, values = trained(job, placement, GpuRunner, [1, 3])

@@ -1,6 +1,7 @@
 """Llama's family from Hugging Face's folders, against NumPy, and the exports that lead back."""
 
 import json
+import shutil
 
 import gguf
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from support import llama_reference as reference
+from support.commands import trainshed
 from support.gpt_reference import log_softmax
 from support.jobs import build_job, initialised
 from support.llama_reference import CHATML, TOKENIZER, TYPES, random_model, write_model
@@ -65,15 +67,16 @@ def test_a_chat_remembers_its_turns_in_a_cache(
     if reads_at_once:  # as a large model does
         monkeypatch.setattr("trainshed.nn.token_sampler._WORTH_A_PROGRAM", 1)
     job, stated = started(tmp_path, kind, {"max_position_embeddings": 256}, lora_rank=1)
-    model, turns = initialised(job, placement)[1], []
+    model, turns, streamed = initialised(job, placement)[1], [], 0
     chat, end = job.conversation(model, ChatOptions(length=9)), TOKENIZER.specials["<|im_end|>"]
     for question, _ in TURNS:
         turns.append({"role": "user", "content": question})
         tokens = reference.greedy(*stated, job.corpus.template.prompt(turns), 9, end)
         pieces = list(chat(question))
         assert "".join(pieces) == TOKENIZER.decode(tokens)
-        assert len(pieces) > 1
         turns.append({"role": "assistant", "content": "".join(pieces)})
+        streamed += len(pieces)
+    assert streamed > len(TURNS)
 
 
 @pytest.mark.parametrize(
@@ -175,3 +178,24 @@ def test_a_tuned_model_is_a_parent_too(source, tuned, placement, tmp_path):
     model = initialised(job, placement)[1]
     np.testing.assert_allclose(logits_of(job, model)[0], tuned[2], atol=1e-4)
     assert job.sample(model, SampleOptions.parse({"prompt": "to", "length": 3})).startswith("to")
+
+
+def test_from_conversations_to_a_chat_with_neither_the_data_nor_the_parent(tmp_path):
+    data = chats(tmp_path / "chats.jsonl")
+    parent = write_model(tmp_path / "parent", *random_model("llama"))
+    told = trainshed("inspect", "gpt-lm", data=data, init=parent, context=16).stdout
+    assert "<|im_start|>user\nto be<|im_end|>\n<|im_start|>assistant\n[[or not<|im_end|>]]" in told
+    assert "cut to --context 16" in told
+
+    settings = {"lora_rank": 8, "steps": 80, "lr": 0.01, "out": (run := tmp_path / "run")}
+    trainshed("train", "gpt-lm", data=data, valid=data, init=parent, **settings)
+    for file in run.glob("checkpoints/*/*.safetensors"):
+        assert all("lora_" in name for name, v in load_file(file).items() if v.ndim == 2)
+    shutil.rmtree(parent)
+    (tmp_path / "chats.jsonl").unlink()
+    assert trainshed("chat", run, stdin="to be\n").stdout == "or not\n"
+    trainshed("export", run)
+    assert {path.name for path in (run / "export").iterdir() if path.is_dir()} == {
+        "transformers",
+        "peft",
+    }

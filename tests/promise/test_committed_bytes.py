@@ -20,6 +20,10 @@ needs_kernels = pytest.mark.skipif(
     not library.is_available(), reason="the promise is narrower here"
 )
 SKIPGRAM_JOBS = ("deepwalk", "line", "hetero-walk")
+VARIANTS = [
+    pytest.param(name, marks=[pytest.mark.thorough] * (name != "gpt-lm:chat"))
+    for name in recorded.VARIANTS
+]
 
 
 def assert_committed(job, run):
@@ -45,19 +49,20 @@ def test_with_no_limit_on_a_row_the_first_losses_are_too(job, tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("job", NAMES)
-def test_a_run_that_is_killed_and_resumed_on_other_threads(job, tmp_path):
-    options = recorded.options(job, tmp_path) | {"out": (run := tmp_path / "run"), "device": "cpu"}
+@pytest.mark.parametrize("name", [*NAMES, *VARIANTS])
+def test_a_run_that_is_killed_and_resumed_on_other_threads(name, tmp_path):
+    job, run = recorded.job_of(name), tmp_path / "run"
+    options = recorded.options(name, tmp_path) | {"out": run, "device": "cpu"}
     first, second = (1, 3) if library.is_available() else (2, 2)
     options |= {"checkpoint_every": 2}
     trainshed("train", job, **options, threads=first, fault=at_step("SIGKILL", 7), code=-9)
     told = trainshed("train", job, **options, threads=second).stderr
     assert "exactness" not in told
     assert [restart["from_step"] for restart in manifest(run)["restarts"]] in ([4], [6])
-    if job not in SKIPGRAM_JOBS:
+    if name in FIRST_STEPS and job not in SKIPGRAM_JOBS:
         assert_first_losses(job, run)
     if library.is_available():
-        assert_committed(job, run)
+        assert_committed(name, run)
     else:
         trainshed("train", job, **options | {"out": tmp_path / "unbroken"}, threads=first)
         assert result(run) == result(tmp_path / "unbroken")
@@ -66,16 +71,17 @@ def test_a_run_that_is_killed_and_resumed_on_other_threads(job, tmp_path):
 @pytest.mark.thorough
 @needs_kernels
 @pytest.mark.parametrize("threads", [1, 2, 3], ids="threads{}".format)
-@pytest.mark.parametrize("job", NAMES)
-def test_an_unbroken_run(job, threads, tmp_path):
-    small.train(tmp_path / "run", recorded.options(job, tmp_path), job=job, threads=threads)
-    assert_committed(job, tmp_path / "run")
+@pytest.mark.parametrize("name", [*NAMES, *VARIANTS])
+def test_an_unbroken_run(name, threads, tmp_path):
+    options = recorded.options(name, tmp_path)
+    small.train(tmp_path / "run", options, job=recorded.job_of(name), threads=threads)
+    assert_committed(name, tmp_path / "run")
 
 
 RESUME_ALL = """
 import json, sys, trainshed
-for job, options in json.load(sys.stdin).items():
-    trainshed.train(job, **options)
+for name, options in json.load(sys.stdin).items():
+    trainshed.train(name.partition(":")[0], **options)
 """
 
 
@@ -89,11 +95,11 @@ def test_runs_that_are_killed_here_and_resumed_on_another_processor(
     """One process resumes them all, since importing TensorFlow takes the emulator a minute."""
     monkeypatch.chdir(ROOT)
     resumed = {}
-    for job in (*NAMES, *recorded.OWN_JOBS):
-        options = recorded.options(job, tmp_path) | {"out": str(tmp_path / job), "device": "cpu"}
-        fault = at_step("SIGKILL", 3)
+    for name in (*NAMES, *recorded.OWN_JOBS, *recorded.VARIANTS):
+        options = recorded.options(name, tmp_path) | {"out": str(tmp_path / name), "device": "cpu"}
+        job, fault = recorded.job_of(name), at_step("SIGKILL", 3)
         trainshed("train", job, **options, checkpoint_every=1, threads=2, fault=fault, code=-9)
-        resumed[job] = options | {"threads": threads, "cache_dir": str(tmp_path / "cache")}
+        resumed[name] = options | {"threads": threads, "cache_dir": str(tmp_path / "cache")}
     command = [os.environ.get("QEMU", "qemu-x86_64"), "-cpu", processor, sys.executable]
     done = subprocess.run(
         [*command, "-c", RESUME_ALL], input=json.dumps(resumed), capture_output=True, text=True

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from support.llama_reference import random_model, write_model
+
 TESTS = Path(__file__).parents[1]
 STEPS, NODES = 12, 240
 
@@ -45,6 +47,13 @@ OPTIONS = {
     },
 }
 
+_LLAMA = {"arch": "llama", "heads": 4, "kv_heads": 2, "optimizer": "muon", "warmup": 2}
+_TUNED = {"init": "parent", "lora_rank": 3, "dropout": 0.1}
+VARIANTS = {
+    "gpt-lm:llama": _TEXT | _LLAMA | {"qk_norm": True, "batch_size": 14},
+    "gpt-lm:chat": _TUNED | {"data": "chats.jsonl", "optimizer": "muon", "context": 61},
+    "gpt-finetune:lora": _TUNED | {"data": "table.tsv", "context": 37, "buckets": 1},
+}
 OWN_JOBS = ("examples/own_job.py", "examples/keras_job.py")
 
 
@@ -56,6 +65,9 @@ def write_inputs(folder):
         "text.txt": text,
         "table.tsv": "text\tlabel\n" + "".join(f"{' '.join(w)}\t{'the' in w}\n" for w in lines),
         "pairs.tsv": "".join(f"{' '.join(w[:5])}\t{' '.join(w[3::-1])}\n" for w in lines),
+        "chats.jsonl": "".join(
+            json.dumps({"prompt": w[0], "completion": " ".join(w[1:3])}) + "\n" for w in lines
+        ),
         "labels.txt": "".join(f"{n} {3 * n // NODES}\n" for n in range(NODES)),
     } | {
         name: "".join(f"{n} {(n + hop + n % 3) % NODES}\n" for n in range(NODES) for hop in own)
@@ -65,11 +77,18 @@ def write_inputs(folder):
         (folder / name).write_text(content)
 
 
-def options(job, folder):
-    """Writes the inputs to `folder`."""
-    if job in OWN_JOBS:
+def job_of(name):
+    return name.partition(":")[0]
+
+
+def options(name, folder):
+    """Of a job or a variant. It writes the inputs to `folder`."""
+    if name in OWN_JOBS:
         return {"data": "example", "steps": STEPS, "log_every": 1, "shards": 2, "batch_size": 150}
     write_inputs(folder)
+    own = (OPTIONS | VARIANTS)[name]
+    if "init" in own and not (folder / "parent").exists():
+        write_model(folder / "parent", *random_model("llama"))
 
     def placed(value):
         if isinstance(value, list):
@@ -77,8 +96,8 @@ def options(job, folder):
         tag, equals, name = value.rpartition("=")
         return f"{tag}{equals}{folder / name}"
 
-    inputs = {name: placed(v) for name, v in OPTIONS[job].items() if name in ("data", "labels")}
-    return OPTIONS[job] | inputs | {"steps": STEPS, "log_every": 1, "select_every": "never"}
+    inputs = {key: placed(v) for key, v in own.items() if key in ("data", "labels", "init")}
+    return own | inputs | {"steps": STEPS, "log_every": 1, "select_every": "never"}
 
 
 def batch_hash(batch):

@@ -90,7 +90,8 @@ def test_an_array_reads_as_json_does_wherever_its_chunks_end(items, indent, size
             patch.setattr(json_arrays, "read_chunks", lambda *_, **__: chunks)
             return [item for _, item in json_arrays.array_items(Input(__file__))]
 
-    assert read(text := json.dumps(items, indent=indent)) == items
+    text = json.dumps(items, indent=indent)
+    assert read(text) == items
     with pytest.raises(InputError, match="not JSON"):
         read(text[: data.draw(st.integers(0, len(text) - 1))])
 

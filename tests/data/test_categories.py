@@ -14,7 +14,7 @@ IDS = ["a", "b", "c"]
 def read(tmp_path, text):
     path = tmp_path / "categories.txt"
     path.write_text(text, "utf-8")
-    return read_categories(Input(path), IDS)
+    return [field.values for field in read_categories(Input(path), IDS)]
 
 
 def test_fields_may_be_empty_and_a_node_may_repeat(tmp_path, caplog):
@@ -51,4 +51,4 @@ def test_nodes_share_a_column_exactly_when_they_share_a_value(tmp_path_factory, 
 
 def test_an_euler_slot_may_hold_any_numbers():
     slot = Slot(np.array([0, 2, 2, 3]), np.array([2**63, 7, 7], np.uint64))
-    assert slot_categories(slot).toarray().tolist() == [[1, 1], [0, 0], [1, 0]]
+    assert slot_categories(slot).values.toarray().tolist() == [[1, 1], [0, 0], [1, 0]]

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from trainshed import host
-from trainshed.api import inputs
+from trainshed.api import inputs, parents
 from trainshed.contract import JobSpec, Options, Role
 from trainshed.contract.file_options import FileOptions
+from trainshed.contract.graph_options import GraphOptions
 from trainshed.contract.options import flag
 from trainshed.errors import TrainshedError, UsageError
 from trainshed.kernels import library
@@ -37,14 +38,18 @@ class Launch:
     def first(cls, spec: JobSpec, given: Values) -> "Launch":
         asked = spec.resolve(given)
         launch = cls._of(spec, given, asked, asked, asked.threads).with_inputs()
-        fetch = partial(launch.access.local, of_a_run="export")
+        if isinstance(launch.options, GraphOptions) and launch.options.init:
+            options = parents.adopted(spec, launch.options, given, launch.access)
+            return replace(launch, options=options)
+        fetch = partial(launch.access.local, of_a_run=["export"])
         return replace(launch, options=_with_sources(launch.options, fetch))
 
     @classmethod
     def later(cls, spec: JobSpec, run: RunFolder, given: Values) -> "Launch":
         """Live options stay as they began; their history is in changes.jsonl."""
         recorded = recorded_options(spec, run)
-        asked = _with_sources(recorded.replace(**given), _as_recorded)
+        asked = recorded.replace(**parents.by_fingerprint(recorded, given))
+        asked = _with_sources(asked, _as_recorded)
         _require_same_identity(recorded, asked)
         _require_assets(run)
         options = recorded.replace(**asked.values(Role.INPUT, Role.REPORT, Role.PLACE))

@@ -1,19 +1,21 @@
 """`trainshed.train` and `trainshed.load`, for scripts and notebooks."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from trainshed.api import catalog, neighbors, places, run_status, settings, trainer
+from trainshed.api import catalog, places, run_status, search, settings, trainer
 from trainshed.api.children import run_child
 from trainshed.api.trained_run import TrainedRun
 from trainshed.contract import Array, SampleOptions
 from trainshed.engine import hardware
 from trainshed.engine.hooks import Hooks
 from trainshed.errors import UsageError
+from trainshed.formats.rankings import SCHEMA
 from trainshed.runs.folder import RunFolder
 from trainshed.storage import urls
 
@@ -51,17 +53,36 @@ class Run:
     @cached_property
     def ids(self) -> list[str]:
         """The node that each row of `vectors` belongs to."""
-        return neighbors.exported_vectors(self._folder)[0]
+        return search.exported_vectors(self._folder)[0]
 
     @cached_property
     def vectors(self) -> Array:
         """float32 [nodes, dim], mapped from its file and read-only."""
-        return neighbors.exported_vectors(self._folder)[1]
+        return search.exported_vectors(self._folder)[1]
 
     def neighbors(
-        self, node: str, top: int = 10, relation: str | None = None
+        self, node: str, top: int = 10, relation: str | None = None, **options: Any
     ) -> list[tuple[str, float]]:
-        return neighbors.neighbors(self._folder, str(node), top, relation)
+        return search.pairs(self._search(False, [node], top=top, relation=relation, **options))
+
+    def recommend(self, node: str, top: int = 10, **options: Any) -> list[tuple[str, float]]:
+        return search.pairs(self._search(True, [node], top=top, **options))
+
+    def neighbors_table(self, ids: Iterable[str] | None = None, **options: Any) -> pa.Table:
+        """Arrow's table of `id, rank, other, score`, for some nodes or for all."""
+        return pa.Table.from_batches(self._search(False, ids, **options), SCHEMA)
+
+    def recommend_table(self, ids: Iterable[str] | None = None, **options: Any) -> pa.Table:
+        """Likewise."""
+        return pa.Table.from_batches(self._search(True, ids, **options), SCHEMA)
+
+    def _search(
+        self, for_links: bool, ids: Iterable[str] | None, **options: Any
+    ) -> Iterator[pa.RecordBatch]:
+        own = {k: options.pop(k) for k in search.Question.__annotations__ if k in options}
+        named = None if ids is None else list(map(str, [ids] if isinstance(ids, str) else ids))
+        question = search.Question(for_links, named, **own, new_nodes=_plain(options))
+        return search.search(self._folder, question, lambda: self._trained)
 
     @cached_property
     def _trained(self) -> TrainedRun:

@@ -1,8 +1,9 @@
-"""Uses a run: `export`, `eval`, `sample`, `predict` and `chat`."""
+"""Uses a run: `export`, `eval`, `sample`, `predict`, `chat` and `recommend`."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,9 @@ from trainshed.api import catalog, inputs, job_code, settings
 from trainshed.api.launch import Launch
 from trainshed.contract import Abilities, Role, SampleOptions, Workspace
 from trainshed.contract.abilities import check_method_names
+from trainshed.contract.graph_options import GraphOptions
 from trainshed.contract.options import Declared, flag
+from trainshed.contract.search import SearchRequest, SearchSpace
 from trainshed.engine import code_cache, hardware
 from trainshed.engine.hooks import Hooks
 from trainshed.errors import InputError, RunBusyError, TrainshedError, UsageError, suggestion
@@ -29,7 +32,7 @@ from trainshed.storage.urls import Place
 
 log = logging.getLogger(__name__)
 _ONLY_IF_ASKED = {"savedmodel", "keras", "gguf"}  # slow to write, and some do not repeat
-_SCORED = ("split", "valid_target")
+_SCORED = ("split", "valid_target", "test")
 _PLACE = ("cache_dir", "checkpoint_dir", "threads", "device", "devices", "gpu_memory")
 
 
@@ -48,6 +51,8 @@ class TrainedRun:
         self.run, self.spec, self._given = run, catalog.job_of(run, job), dict(given or {})
         variables = settings.from_environment(self.spec.options, warn=False)
         place = {name: value for name, value in variables.items() if name in _PLACE}
+        if issubclass(self.spec.options, GraphOptions) and to_evaluate:
+            place |= _links_to_score(run, self._given)
         launch = Launch.for_inference(self.spec, run, place | self._given)
         if to_evaluate:  # nothing else reads the inputs
             launch = launch.with_inputs(if_there=launch.unset)
@@ -119,7 +124,7 @@ class TrainedRun:
             inputs.require_unchanged({name: recorded[name]}, {name: found})
         is_graph = name == "labels" and hashes[0] in (file.sha256 for file in recorded["data"])
         if is_graph and not (is_same or matrix_format(Path(found[0].path))):  # that may hold both
-            remedy = "Give a node and its label on each line. Links are scored by --hold-out"
+            remedy = "Give a node and its label on each line. Links go to --test"
             raise InputError(found[0].path, "these are the run's edges, not labels", remedy)
 
     def export(self, out: Place | None = None, only: str | None = None) -> Place:
@@ -164,6 +169,11 @@ class TrainedRun:
     def predict(self, request: Declared) -> Iterator[str]:
         return self._able_to("predict").predict(self.model, inputs.fetched(request, self._access))
 
+    def search_space(self, request: SearchRequest) -> SearchSpace:
+        if request.new_nodes:
+            request = replace(request, new_nodes=inputs.fetched(request.new_nodes, self._access))
+        return self._able_to("search_space").search_space(self.model, request)
+
     def conversation(self, request: Declared) -> Callable[[str], Iterator[str]]:
         """Each call answers a line, in pieces."""
         answer: Callable[[str], Iterable[str]]
@@ -183,6 +193,18 @@ class TrainedRun:
 
     def _able_to(self, method: str) -> Abilities:
         if method not in self._abilities:
-            verb = method.replace("reply", "chat")
+            verb = {"reply": "chat", "search_space": "recommend"}.get(method, method)
             raise UsageError(f"{self.run.path} is a {self.spec.name} run, which cannot {verb}.")
         return self._abilities
+
+
+def _links_to_score(run: RunFolder, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A file of links is scored whole, unless this command asks for its latest."""
+    recorded = run.options()
+    by_time = given.get("by_time", recorded.get("by_time") and "test" not in given)
+    if "hold_out" in given and not by_time:
+        raise UsageError(
+            "A run has trained on all but its own random share. Score later links, with --test "
+            "FILE or with --hold-out and --by-time."
+        )
+    return {"by_time": bool(by_time)}

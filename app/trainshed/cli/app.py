@@ -5,7 +5,17 @@ from typing import Annotated, Any
 import typer
 
 import trainshed
-from trainshed.cli import doctor, inference, inspection, manifests, status, sweep, train, verify
+from trainshed.cli import (
+    doctor,
+    inference,
+    inspection,
+    manifests,
+    search,
+    status,
+    sweep,
+    train,
+    verify,
+)
 from trainshed.cli.completion import OpenEnded
 from trainshed.cli.flags import OPEN_ENDED
 
@@ -48,7 +58,8 @@ app.command()(inference.export)
 app.command(**_OWN_FLAGS)(inference.sample)
 app.command(**_OWN_FLAGS)(inference.predict)
 app.command(**_OWN_FLAGS)(inference.chat)
-app.command()(inference.neighbors)
+app.command("neighbors")(search.neighbors)
+app.command("recommend")(search.recommend)
 app.command(**_OWN_FLAGS)(train.serve)
 app.command(**_OWN_FLAGS)(manifests.manifests)
 app.command()(doctor.doctor)

@@ -94,12 +94,12 @@ def table(rows: Sequence[Sequence[object]]) -> str:
 
 def score_lines(metrics: Mapping[str, float], baselines: Mapping[str, Any]) -> list[str]:
     width = max(map(len, metrics), default=0)
+
+    def beside(cheap: Mapping[str, Any]) -> str:
+        scores = {cheap["name"]: cheap["value"], **cheap.get("others", {})}
+        return f"  ({', '.join(f'{method}: {score:.4f}' for method, score in scores.items())})"
+
     return [
-        f"{name:<{width}}  {value:.4f}"
-        + (
-            f"  ({baselines[name]['name']}: {baselines[name]['value']:.4f})"
-            if name in baselines
-            else ""
-        )
+        f"{name:<{width}}  {value:.4f}{beside(baselines[name]) if name in baselines else ''}"
         for name, value in metrics.items()
     ]

@@ -1,8 +1,11 @@
-"""`export`, `eval`, `sample`, `predict`, `chat` and `neighbors`."""
+"""`export`, `eval`, `sample`, `predict` and `chat`."""
 
 import json
 import sys
-from typing import Annotated
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, BinaryIO
 
 import typer
 
@@ -15,7 +18,6 @@ from trainshed.cli.status import AsJson, Run
 from trainshed.contract import Role, SampleOptions
 from trainshed.contract.file_options import FileOptions
 from trainshed.errors import UsageError
-from trainshed.formats.tsv import tsv_line
 from trainshed.storage.urls import place
 
 
@@ -42,15 +44,14 @@ def eval_(context: typer.Context, as_json: AsJson = False) -> None:
         f"trainshed eval {run.place}",
         about,
         roles=[Role.INPUT],
-        also=FileOptions.model_fields,
+        also=[*FileOptions.model_fields, "hold_out", "by_time", "time_column"],
     )
-    if "data" in given and spec.scored_input not in given:
+    scored = "test" if given.get("by_time") else spec.scored_input
+    if "data" in given and scored not in given:
         paths = given.pop("data")
-        given[spec.scored_input] = paths[0] if len(paths) == 1 else paths
+        given[scored] = paths[0] if len(paths) == 1 else paths
         if "columns" in given:  # they are that file's too
-            given["columns"] = [
-                c if "=" in c else f"{spec.scored_input}={c}" for c in given["columns"]
-            ]
+            given["columns"] = [c if "=" in c else f"{scored}={c}" for c in given["columns"]]
     scores = TrainedRun(run, given, spec.argument, to_evaluate=True).evaluate()
     say(json.dumps(scores) if as_json else "\n".join(score_lines(scores, {})))
 
@@ -76,21 +77,32 @@ def predict(context: typer.Context) -> None:
         defaults={},
         extra={"out": "A new file to write, in place of standard output."},
     )
-    out = place(given.pop("out")) if "out" in given else None
+    out = given.pop("out", None)
     request = spec.predict_options.parse(given)
     if out is None:
         for line in TrainedRun(run, job=spec.argument).predict(request):
             say(line)
         return
-    with access().written(out) as path:
+    with new_file(out) as path:
+        lines = TrainedRun(run, job=spec.argument).predict(request)
+        write_whole(path, lambda file: file.writelines(f"{line}\n".encode() for line in lines))
+
+
+@contextmanager
+def new_file(out: str) -> Iterator[Path]:
+    """Where to write `--out`. It is refused at once, before any slow work."""
+    with access().written(where := place(out)) as path:
         if path.exists() or not host.is_writable(path.parent):
             raise UsageError(
-                f"--out {out} exists, or its folder cannot be written. Name a new file."
+                f"--out {where} exists, or its folder cannot be written. Name a new file."
             )
-        lines = TrainedRun(run, job=spec.argument).predict(request)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with files.replacing(path) as file:
-            file.writelines(f"{line}\n".encode() for line in lines)
+        yield path
+
+
+def write_whole(path: Path, write: Callable[[BinaryIO], None]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with files.replacing(path) as file:
+        write(file)
 
 
 def chat(context: typer.Context) -> None:
@@ -109,18 +121,3 @@ def chat(context: typer.Context) -> None:
         for piece in answer(line.decode("utf-8-sig", "replace").strip()):
             say(piece, end="")
         say("")
-
-
-def neighbors(
-    run: Run,
-    node: Annotated[str, typer.Argument(metavar="ID")],
-    top: Annotated[int, typer.Option(min=1, help="How many to list.")] = 10,
-    relation: Annotated[
-        str | None, typer.Option(help="For decgcn: sim lists substitutes, and cor complements.")
-    ] = None,
-) -> None:
-    """List the nodes whose vectors are nearest to one node's."""
-    from trainshed.api import neighbors as search  # Arrow is slow to import
-
-    for other, score in search.neighbors(open_run(run), node, top, relation):
-        say(tsv_line([other, f"{score:.4f}"]))

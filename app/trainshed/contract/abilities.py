@@ -14,6 +14,7 @@ from trainshed.contract.baselines import Baseline
 from trainshed.contract.job import Array, Batch, Job, Loss, Model
 from trainshed.contract.options import Options
 from trainshed.contract.requests import SampleOptions
+from trainshed.contract.search import SearchRequest, SearchSpace
 from trainshed.errors import UsageError, suggestion
 
 
@@ -35,6 +36,7 @@ class Selection:
 
     metric: str
     higher_is_better: bool
+    scores: Callable[[Model], Mapping[str, float]] | None = None  # a cheap part of `evaluate`
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ class OutputMethods:
 
 
 class InferenceMethods:
-    """These answer `trainshed sample`, `predict` and `chat`."""
+    """These answer `trainshed sample`, `predict`, `chat`, `neighbors` and `recommend`."""
 
     def sample(self, model: Model, request: SampleOptions) -> str:
         raise NotImplementedError
@@ -121,6 +123,9 @@ class InferenceMethods:
 
     def conversation(self, model: Model, request: Any) -> Callable[[str], Iterable[str]]:
         """In place of `reply`: a function that remembers its turns, and answers in pieces."""
+        raise NotImplementedError
+
+    def search_space(self, model: Model, request: SearchRequest) -> SearchSpace:
         raise NotImplementedError
 
 

@@ -1,7 +1,7 @@
 """What a cheap method scores, and whether a model has done better."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 _LOWER_IS_BETTER = {"loss", "perplexity", "error", "mse", "rmse", "mae"}
 _HIGHER_IS_BETTER = {"accuracy", "f1", "auc", "mrr", "bleu", "recall", "precision", "ndcg", "hits"}
@@ -13,6 +13,7 @@ class Baseline:
     name: str
     value: float
     remedy: str = "Train for longer, try another --lr, or give it more data."
+    others: Mapping[str, float] = field(default_factory=dict, hash=False)  # weaker methods' scores
 
     def is_beaten(self, metric: str, score: float) -> bool | None:
         """None if the metric's name does not tell which way is better."""

@@ -1,11 +1,13 @@
 """Options that the graph jobs share."""
 
-from typing import ClassVar, Literal, Self
+from collections.abc import Collection
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from trainshed.contract.file_options import FileOptions
+from trainshed.contract.file_options import FileOptions, FilePredictOptions
 from trainshed.contract.options import Options, Role, flag, option
+from trainshed.errors import UsageError
 
 GraphFormat = Literal[
     "auto", "edgelist", "weighted", "adjlist", "cites", "parquet", "euler", "mat", "npz"
@@ -16,16 +18,29 @@ class GraphOptions(FileOptions, Options):
     cannot_use: ClassVar[tuple[str, ...]] = ()
     """The options that mean nothing to a job. They are refused, not ignored."""
 
+    inherited: ClassVar[tuple[str, ...]] = ("dim",)
+    """The options that shape the model, which `--init` sets."""
+
     labels: str | None = option(None, "A node and its labels on each line.", Role.INPUT)
     features: str | None = option(None, "A row of features for each node.", Role.INPUT)
     split: str | None = option(None, "A node and train, val or test on each line.", Role.INPUT)
+    test: list[str] | None = option(None, "Later links to score, which data lacks.", Role.INPUT)
     meta: str | None = option(None, "An Euler graph's meta file, if not beside it.", Role.INPUT)
     format: GraphFormat = option("auto", "The layout of the graph's file.")
     directed: bool = option(False, "Follow edges only from source to target.")
     node_types: str | None = option(None, "Euler node types to draw roots from, such as 0,1.")
     edge_types: str | None = option(None, "Euler edge types to train on, such as 0,1.")
     hold_out: float = option(0, "Share of the edges kept back to score links.", ge=0, lt=1)
+    by_time: bool = option(False, "Hold out the latest rows, and not random ones.")
+    time_column: str | None = option(None, "For by-time: its name, or its position from 1.")
     dim: int = option(128, "Size of each node's vector.", ge=1)
+    init: str | None = option(None, "An earlier run of this job, whose vectors to update.")
+    init_fingerprint: str | None = option(None, "That run's fingerprint. Default: as it is found.")
+
+    @field_validator("test", mode="before")
+    @classmethod
+    def _one_file_or_several(cls, value: Any) -> Any:
+        return value.strip().splitlines() if isinstance(value, str) else value
 
     @field_validator("node_types", "edge_types")
     @classmethod
@@ -37,7 +52,37 @@ class GraphOptions(FileOptions, Options):
         for name in self.cannot_use:
             if getattr(self, name) != type(self).model_fields[name].default:
                 raise ValueError(f"This job cannot use {flag(name)}. Leave it out")
+        if self.init_fingerprint and not self.init:
+            raise ValueError("--init-fingerprint needs --init")
         return self
+
+    def require_one_test(self, unset: Collection[str]) -> None:
+        """For a new run. `eval` may name any other."""
+        if self.test and (self.by_time or (self.hold_out and "hold_out" not in unset)):
+            raise UsageError("--test and --hold-out each give the links to score. Leave one out.")
+        if self.time_column and not self.by_time:
+            raise UsageError("--time-column is for --by-time.")
+
+
+class TableOptions(GraphOptions):
+    """For the jobs that look up a vector for each node."""
+
+    noise_exponent: float = option(0.75, "Negatives go by degree to this power.", ge=0, le=4)
+    spectral: int = option(
+        0, "Rounds of averaging neighbours that make the first vectors; 0 is random.", ge=0, le=1000
+    )
+    smooth: float = option(0, "Weight of its neighbours' mean in each exported vector.", ge=0)
+
+
+class EdgePredictOptions(FilePredictOptions):
+    data: list[str] = option(..., "Edges of new nodes.", Role.INPUT)  # type: ignore[assignment]
+    format: GraphFormat = option("auto", "The layout of the graph's file.")
+    header: bool = option(False, "Start with a line that names the columns.")
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _one_file_or_several(cls, value: Any) -> Any:
+        return value.strip().splitlines() if isinstance(value, str) else value
 
 
 def type_numbers(text: str | None) -> list[int] | None:

@@ -12,12 +12,20 @@ class Evaluator:
         self._job, self._model = job, model
         self.selection = Abilities(job).selection() if job.options.select_every else None
         self._last: tuple[int, dict[str, float]] | None = None
+        self._last_part: tuple[int, dict[str, float]] | None = None
 
     def scores(self, step: int) -> dict[str, float]:
         """Of the parameters now loaded, which are those of `step`."""
         if not self._last or self._last[0] != step:
             self._last = step, {k: float(v) for k, v in self._job.evaluate(self._model).items()}
         return self._last[1]
+
+    def selecting_scores(self, step: int) -> dict[str, float]:
+        if not (self.selection and self.selection.scores):
+            return self.scores(step)
+        if not self._last_part or self._last_part[0] != step:
+            self._last_part = step, dict(self.selection.scores(self._model))
+        return self._last_part[1]
 
     def beats_best(self, progress: Progress) -> bool:
         assert self.selection
@@ -40,5 +48,5 @@ class Evaluator:
     def _selection_score(self, progress: Progress) -> float:
         assert self.selection
         training = {f"train_{name}": mean for name, mean in progress.epoch_means.items()}
-        known: Mapping[str, float] = training | self.scores(progress.step)
+        known: Mapping[str, float] = training | self.selecting_scores(progress.step)
         return known.get(self.selection.metric, math.nan)

@@ -85,9 +85,9 @@ class TrainLoop:
             if ends_phase or self._log_trigger.is_due(span, state.step):
                 self.reporter.trained(state.step, self._last_step(), values)
                 self._log_trigger.reset()
-            self._select(span)
             if self._eval_trigger.is_due(span, state.step):
                 self._evaluate()
+            self._select(span)
             if self._save_trigger.is_due(span, state.step):
                 self._save()
                 self._refresh_export()
@@ -179,7 +179,8 @@ class TrainLoop:
         progress = self.state.progress
         due = span is self.timeline.main and span.is_due(progress.step, self.options.select_every)
         if due and self.evaluator.selection and progress.selection_step < progress.step:
-            self._evaluate()
+            self.reporter.evaluated(progress.step, self.evaluator.selecting_scores(progress.step))
+            self._eval_trigger.reset()
             self.evaluator.update_best(progress)
 
     def _evaluate(self) -> None:

@@ -49,10 +49,15 @@ def finish(
         best_step=exported if evaluator.selection else None,
         fingerprint=fingerprint,
         metrics={name: score for name, score in scores.items() if math.isfinite(score)},
-        baselines={name: {"name": b.name, "value": b.value} for name, b in baselines.items()},
+        baselines={name: _recorded(baseline) for name, baseline in baselines.items()},
         warnings=_unbeaten(scores, baselines),
         exports=exports,
     )
+
+
+def _recorded(baseline: Baseline) -> dict[str, object]:
+    others = {"others": dict(baseline.others)} if baseline.others else {}
+    return {"name": baseline.name, "value": baseline.value, **others}
 
 
 def _unbeaten(scores: Mapping[str, float], baselines: Mapping[str, Baseline]) -> list[str]:

@@ -15,6 +15,7 @@ Each kernel's twin stands beside its call:
     skipgram.cc       the losses of walks and of sampled pairs      nn/skipgram.py
     rows.cc           merging, bounding and adding a table's rows   kernels/rows.py
     adam.cc           Adam's step, in one pass                      engine/optimizers.py
+    host.cc           dense and sparse products outside XLA         kernels/host.py
 
 To add one:
 

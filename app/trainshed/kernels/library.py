@@ -52,7 +52,11 @@ def register(tensorflow_folder: Path) -> None:
 
 def set_threads(count: int) -> None:
     if is_available():
-        _opened(_path(instruction_set())).trainshed_set_threads(count)
+        opened().trainshed_set_threads(count)
+
+
+def opened() -> ctypes.CDLL:
+    return _opened(_path(instruction_set()))
 
 
 def _path(name: str) -> Path:

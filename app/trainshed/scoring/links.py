@@ -19,11 +19,6 @@ def link_auc(positive_scores: Array, negative_scores: Array) -> float:
     return float(roc_auc_score(np.arange(len(scores)) < len(positive_scores), scores))
 
 
-def dot_products(vectors: Array, pairs: Array) -> Array:
-    products = [(vectors[one] * vectors[other]).sum(axis=1) for one, other in _in_pieces(pairs)]
-    return np.concatenate(products)
-
-
 def adamic_adar(graph: Graph, pairs: Array) -> Array:
     """Over each pair's common neighbours, the sum of 1 / log degree. Direction is ignored."""
     matrix = graph.matrix()

@@ -1,6 +1,4 @@
-"""Nearest neighbours by cosine or by dot product, over vectors that arrive a slice at a time."""
-
-from collections.abc import Iterable
+"""Cosines between vectors."""
 
 import numpy as np
 
@@ -11,15 +9,8 @@ def unit_length(vectors: Array) -> Array:
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30))
 
 
-def nearest(
-    query: Array, slices: Iterable[Array], own_row: int, count: int
-) -> list[tuple[int, float]]:
-    return highest(unit_length(query), map(unit_length, slices), own_row, count)
-
-
-def highest(
-    query: Array, slices: Iterable[Array], own_row: int, count: int
-) -> list[tuple[int, float]]:
-    products = np.concatenate([vectors @ query for vectors in slices])
-    best = np.argsort(-products, kind="stable")[: count + 1]
-    return [(int(row), float(products[row])) for row in best if row != own_row][:count]
+def nearest(vectors: Array, row: int, count: int) -> list[int]:
+    """The rows nearest to one, by cosine."""
+    unit = unit_length(vectors)
+    best = np.argsort(-(unit * unit[row]).sum(axis=1), kind="stable")[: count + 1]
+    return [int(other) for other in best if other != row][:count]

@@ -3,7 +3,7 @@
 import glob
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -36,10 +36,10 @@ class Access:
 
         return Bucket(url, self.patience)
 
-    def local(self, pattern: str, *, of_a_run: str = "") -> str:
+    def local(self, pattern: str, *, of_a_run: Collection[str] = ()) -> str:
         """A path or glob as it is. For a URL, one that names a fresh copy of the same files.
 
-        If the URL is a run's, only what lies directly in its folder `of_a_run` is fetched.
+        If the URL is a run's, only what lies directly in its folders `of_a_run` is fetched.
         """
         if not isinstance(url := urls.place(pattern), Url):
             return pattern
@@ -48,7 +48,7 @@ class Access:
         root, found = self._matches(url)
         rest = url.key.removeprefix(root.key).lstrip("/")
         if of_a_run and "run.toml" in found:
-            found = {n: v for n, v in found.items() if str(Path(n).parent) in (".", of_a_run)}
+            found = {n: v for n, v in found.items() if str(Path(n).parent) in (".", *of_a_run)}
         if not found:
             raise InputError(str(url), "no such object, or it is empty", "Check the URL")
         copy = LocalCopy.shared(self.bucket(root), self.cache, url)

@@ -1,4 +1,4 @@
-"""Which columns of a table are an edge's two ends and its weight."""
+"""Which columns of a table are an edge's two ends, its weight and its time."""
 
 import logging
 import re
@@ -45,10 +45,10 @@ class EdgeColumns(NamedTuple):
     source: int
     target: int
     weight: int | None = None
+    time: int | None = None
 
     def announce(self, table: Table) -> None:
-        weight = [] if self.weight is None else [self.weight]
-        table.use(source=[self.source], target=[self.target], weight=weight)
+        table.use(**{role: [n] for role, n in self._asdict().items() if n is not None})
 
 
 def header_names(types: Types) -> tuple[tuple[str, ...], ...]:
@@ -58,6 +58,21 @@ def header_names(types: Types) -> tuple[tuple[str, ...], ...]:
 
 
 def edge_columns(table: Table, layout: str, types: Types) -> EdgeColumns:
+    found = _ends_and_weight(table, layout, types)
+    if table.source.before is None:
+        return found
+    if named := table.source.time_column:
+        times = [table.resolve(named, "--time-column")]
+    else:
+        times = [n for n in _columns(table) if n not in found and _is_time(table, n)]
+    if len(times) > 1 or {*times} & {found.source, found.target}:
+        problem = f"it is not clear which of its columns ({table.titles()}) holds the edges' times"
+        raise InputError(table.path, problem, "Name it with --time-column")
+    weight = None if found.weight in times else found.weight
+    return found._replace(weight=weight, time=times[0] if times else None)
+
+
+def _ends_and_weight(table: Table, layout: str, types: Types) -> EdgeColumns:
     """By `--columns`, by the header, by `--format`, or by what the columns hold."""
     if chosen := table.chosen(ROLES, (2, 3)):
         return EdgeColumns(*chosen)
@@ -119,7 +134,9 @@ def _columns(table: Table) -> list[int]:
 
 
 def _is_time(table: Table, column: int) -> bool:
-    cells = table.sample(column)
+    cells, named = table.sample(column), table.source.time_column
+    if named and table.resolve(named, "--time-column") == column:
+        return True
     if _TIME_WORDS & {*_words(table.title(column))}:
         return True
     return bool(cells) and sum(map(_is_moment, cells)) >= 0.9 * len(cells)
@@ -208,7 +225,8 @@ def _overlap(table: Table, column: int, other: int) -> float:
 
 
 def _unnamed_weight(table: Table, others: list[int]) -> int | None:
-    if times := [n for n in others if _is_time(table, n)]:
+    times = [n for n in others if _is_time(table, n)]
+    if times and table.source.before is None:
         flag = table.source.columns_flag(ROLES)
         message = "%s: column %s holds times, not weights. %s would make it the weight."
         log.info(message, table.path, table.titles(times), flag)

@@ -1,6 +1,7 @@
 """The edges of one input: a table, an adjacency list, a matrix or another program's graph."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import scipy.sparse
 
 from trainshed.data.graphs.edge_columns import ROLES, EdgeColumns, Types, edge_columns, header_names
 from trainshed.data.graphs.edge_list import EdgeList
+from trainshed.data.graphs.edge_times import read_times
 from trainshed.data.graphs.euler_meta import is_euler
 from trainshed.data.graphs.network_files import network_format, read_network
 from trainshed.data.readers.inputs import Input
@@ -82,7 +84,7 @@ def _is_adjacency_list(table: Table) -> bool:
 
 
 def edges_in_columns(table: Table, columns: EdgeColumns) -> EdgeList:
-    source, target, weight = columns
+    source, target, weight, time = columns
     ends = [cell for column in (source, target) for cell in table.pick(slice(1)).column(column)]
     if any(cell[:1] + cell[-1:] == "[]" for cell in ends) and has_records(table.source.path):
         raise table.error(0, "a column does not hold ids, but lists", "Write a row for each edge")
@@ -101,7 +103,11 @@ def edges_in_columns(table: Table, columns: EdgeColumns) -> EdgeList:
             raise edges.error(int((weights < 0).argmax()), "the weight is negative", remedy)
     sources, targets = _alike(edges.required(source, "source"), edges.required(target, "target"))
     layout = "an edge list" if weights is None else "a weighted edge list"
-    return EdgeList(sources, targets, weights, layout, lone.required(0, "node"))
+    found = EdgeList(sources, targets, weights, layout, lone.required(0, "node"))
+    if time is None or not len(edges):
+        return found
+    times = read_times(edges, time)
+    return replace(found, times=times).pick(times < (table.source.before or 0))
 
 
 def _alike(sources: Any, targets: Any) -> tuple[Any, Any]:

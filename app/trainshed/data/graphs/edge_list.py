@@ -30,10 +30,20 @@ class EdgeList:
     other_sources: Any = field(default_factory=partial(strings, []))  # need not have an edge
     other_targets: Any = field(default_factory=partial(strings, []))
     is_undirected: bool = False  # if the file says so
+    times: Array | None = None  # if they were asked for, and the file has them
+
+    def pick(self, is_kept: Array) -> "EdgeList":
+        numbers: Any = {
+            name: own[is_kept]
+            for name in ("weights", "times")
+            if (own := getattr(self, name)) is not None
+        }
+        sources, targets = self.sources.filter(is_kept), self.targets.filter(is_kept)
+        return replace(self, sources=sources, targets=targets, **numbers)
 
     def without_ids(self) -> "EdgeList":
         blank = pa.nulls(len(self.sources))  # takes no memory
-        return replace(self, sources=blank, targets=blank)
+        return replace(self, sources=blank, targets=blank, times=None)
 
 
 def join_edges(

@@ -11,11 +11,10 @@ import numpy as np
 from trainshed.contract import Array
 from trainshed.data.epochs import PADDING
 from trainshed.data.graphs.graph import Graph
+from trainshed.data.graphs.link_split import NO_PAIRS
 from trainshed.data.graphs.walks import pick_edge
 from trainshed.data.kernels import kernel, uniform
 from trainshed.data.randomness import key, streams
-
-NO_PAIRS = np.empty((0, 2), np.int32)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,26 +12,19 @@ from trainshed.data.graphs.graph import Graph
 from trainshed.data.nodes.features import Features
 
 GRAPH_FILE = "graph.safetensors"
+SPLIT_FILE = "split.safetensors"  # the pairs that are held out, by part
 FEATURES_FILE = "features.safetensors"
 _ARRAYS = ("offsets", "neighbors", "weights", "root_weights")
 
 
-def save_arrays(path: Path, **arrays: Array) -> None:
-    path.write_bytes(_packed(**arrays))
-
-
-def _packed(**arrays: Array | None) -> bytes:
-    return bytes(save({k: np.ascontiguousarray(v) for k, v in arrays.items() if v is not None}))
-
-
-def graph_bytes(graph: Graph) -> bytes:
-    """Without its ids, which `node_ids.save_ids` keeps."""
-    arrays = {name: getattr(graph, name) for name in _ARRAYS}
-    return _packed(**arrays, directed=np.array([graph.directed]))
+def save_arrays(path: Path, **arrays: Array | None) -> None:
+    path.write_bytes(save({k: np.ascontiguousarray(v) for k, v in arrays.items() if v is not None}))
 
 
 def save_graph(path: Path, graph: Graph) -> None:
-    path.write_bytes(graph_bytes(graph))
+    """Without its ids, which `node_ids.save_ids` keeps."""
+    arrays = {name: getattr(graph, name) for name in _ARRAYS}
+    save_arrays(path, **arrays, directed=np.array([graph.directed]))
 
 
 def load_graph(path: Path, ids: list[str]) -> Graph:

@@ -15,9 +15,10 @@ from trainshed.data.graphs.euler_input import euler_input
 from trainshed.data.graphs.euler_meta import is_euler
 from trainshed.data.graphs.graph import Graph
 from trainshed.data.graphs.long_edge_lists import read_long_edges
+from trainshed.data.graphs.periods import training_inputs
 from trainshed.data.graphs.typed_graph import read_typed_graph
 from trainshed.data.nodes.node_ids import number_ids
-from trainshed.data.readers.inputs import Input, inputs_of
+from trainshed.data.readers.inputs import Input
 from trainshed.data.readers.tables import each_table
 from trainshed.errors import InputError
 
@@ -28,7 +29,7 @@ def described_graph(options: GraphOptions) -> Graph:
     """The graph that a job's options describe."""
     if euler := euler_input(o := options):
         return _from_euler(euler, type_numbers(o.node_types), type_numbers(o.edge_types))
-    return read_graph(inputs_of(o, "data"), o.format, o.directed)
+    return read_graph(training_inputs(o), o.format, o.directed)
 
 
 def read_graph(inputs: list[Input], layout: str = "auto", directed: bool = False) -> Graph:

@@ -9,6 +9,7 @@ from trainshed.data.graphs.graph import Graph
 from trainshed.data.randomness import generator
 from trainshed.errors import UsageError
 
+NO_PAIRS = np.empty((0, 2), np.int32)
 _ROUNDS = 64
 
 
@@ -20,7 +21,7 @@ def hold_out_edges(
     A pair goes in both directions, even from a directed graph: the way back would give it away.
     """
     if not share:
-        return graph, np.empty((0, 2), np.int32)
+        return graph, NO_PAIRS
     edges = np.stack([graph.sources(), graph.neighbors], axis=1)
     pairs, first = np.unique(_pair_codes(graph, edges), return_index=True)
     count = max(1, round(share * len(pairs)))
@@ -34,6 +35,8 @@ def hold_out_edges(
 
 def without_pairs(graph: Graph, pairs: Array) -> Graph:
     """The graph with no edge, in either direction, between the two nodes of any pair."""
+    if not len(pairs):
+        return graph
     kept = ~np.isin(_edge_codes(graph), _pair_codes(graph, pairs))
     return replace(
         graph,
@@ -44,14 +47,23 @@ def without_pairs(graph: Graph, pairs: Array) -> Graph:
 
 
 def sample_non_edges(
-    graph: Graph, count: int, seed: int, label: str, among: tuple[Array, Array] | None = None
+    graph: Graph,
+    count: int,
+    seed: int,
+    label: str,
+    among: tuple[Array, Array] | None = None,
+    held: Array = NO_PAIRS,
 ) -> Array:
     """Uniform int32 pairs [count, 2] of two nodes with no edge either way. Pairs may repeat.
 
-    `among` gives each end of each pair a range of rows: the first, and one past the last.
+    `among` gives each end of each pair a range of rows: the first, and one past the last. The
+    `held` pairs count as edges.
     """
     low, high = (np.broadcast_to(bound, (count, 2)) for bound in among or (0, graph.nodes))
-    random, linked = generator(seed, label), np.unique(_edge_codes(graph))
+    random, linked = (
+        generator(seed, label),
+        np.union1d(_edge_codes(graph), _pair_codes(graph, held)),
+    )
     pairs, wanted = np.empty((count, 2), np.int32), np.arange(count)
     for _ in range(_ROUNDS):
         # Each round spends all `count` draws on the pairs still wanted, so dense graphs finish.

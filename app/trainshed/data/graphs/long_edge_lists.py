@@ -60,7 +60,9 @@ def _numbered(known: Any, edges: EdgeList) -> tuple[Any, EdgeList]:
     encoded = pa.concat_arrays([known, *ends]).dictionary_encode()
     cuts = np.cumsum([len(known), len(edges.sources), len(edges.targets)])
     _, sources, targets, lone = map(np.copy, np.split(encoded.indices.to_numpy(), cuts))
-    return encoded.dictionary, replace(edges, sources=sources, targets=targets, other_sources=lone)
+    return encoded.dictionary, replace(
+        edges, sources=sources, targets=targets, other_sources=lone, times=None
+    )
 
 
 def _joined(known: Any, blocks: list[EdgeList]) -> EdgeList:

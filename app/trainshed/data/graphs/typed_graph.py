@@ -60,6 +60,16 @@ def bare_ids(ids: list[str]) -> list[str]:
     return [id_.partition(":")[2] for id_ in ids]
 
 
+def end_types(tag: str) -> tuple[str, str] | None:
+    """Those that a file's tag ends with, as `user:item` and `sim:user:item` do."""
+    *first, target = tag.split(":")
+    return (first[-1], target) if first else None
+
+
+def lists_nodes(source: Input) -> bool:
+    return source.tag == "nodes" or (not source.tag and source.path.suffix == ".nodes")
+
+
 def read_typed_graph(inputs: list[Input], layout: str = "auto", directed: bool = False) -> Graph:
     """A graph with no tags has the one type `node`."""
     tagged: dict[str, list[Input]] = defaultdict(list)

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from trainshed.contract import Array
 from trainshed.data.epochs import PADDING
+from trainshed.data.graphs.graph import Graph
 from trainshed.data.nodes.node_ids import number_ids
 from trainshed.data.ragged import padded_rows
 from trainshed.data.readers.inputs import Input
@@ -42,6 +43,13 @@ class WalkCorpus:
 
     def __len__(self) -> int:
         return len(self._starts)
+
+    def graph(self) -> Graph:
+        """An edge weighs as much as the steps along it."""
+        is_step = np.ones(len(self._tokens), bool)
+        is_step[self._ends - 1] = False
+        sources, targets = self._tokens[is_step], self._tokens[1:][is_step[:-1]]
+        return Graph.from_edges(self.ids, sources, targets, np.ones(len(sources), "f"), False)
 
     def walks(self, numbers: Array) -> Array:
         starts = self._starts[numbers]

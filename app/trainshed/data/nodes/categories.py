@@ -1,6 +1,7 @@
 """Categorical features: for each field, a sparse matrix of nodes by the values that it takes."""
 
 import logging
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -24,14 +25,19 @@ _ITEM_COLUMNS = (*NODE_COLUMNS, "itemid", "asin", "sku", "product", "productid")
 _MOST_FIELDS = 32
 
 
-def read_categories(source: Input, ids: list[str]) -> list[Features]:
+class Field(NamedTuple):
+    values: Features
+    names: list[str]  # of its columns; none for measurements
+
+
+def read_categories(source: Input, ids: list[str]) -> list[Field]:
     """Each line has a node, then a value for each field. A node with several values repeats.
 
     A file that can only be meant as measurements is read as such, and is the one field.
     """
     is_matrix = matrix_format(source.path) or is_svmlight(source)
     if is_matrix or _are_measurements(table := read_ids(source)):
-        return [read_features(source, ids)]
+        return [Field(read_features(source, ids), [])]
     index = NodeIndex(source, ids)
     table = index.with_header(table, _ITEM_COLUMNS)
     node, *columns = table.chosen("NODE,FIELD,...") or [index.column_in(table, _ITEM_COLUMNS)]
@@ -44,24 +50,25 @@ def read_categories(source: Input, ids: list[str]) -> list[Features]:
         values = pc.utf8_lower(pc.utf8_normalize(values, "NFKC"))  # one category, however typed
         filled = pc.not_equal(values, "").to_numpy(zero_copy_only=False)
         if filled.any():
-            _, [numbers] = number_ids(values.filter(filled))
-            found.append(_indicators(nodes[lines[filled]], numbers, len(ids)))
+            names, [numbers] = number_ids(values.filter(filled))
+            found.append(Field(_indicators(nodes[lines[filled]], numbers, len(ids)), names))
     if not found:
         remedy = "Write a node, then its categories, between tabs"
         raise InputError(str(source), "it gives no node of the graph a category", remedy)
     log.info(
         "Read %s: categorical fields of %s values; %s nodes have none.",
-        *(source, ", ".join(str(field.shape[1]) for field in found)),
-        f"{len(ids) - np.count_nonzero(sum(field.sum(axis=1) for field in found)):,}",
+        *(source, ", ".join(str(len(field.names)) for field in found)),
+        f"{len(ids) - np.count_nonzero(sum(field.values.sum(axis=1) for field in found)):,}",
     )
     return found
 
 
-def slot_categories(slot: Slot) -> Features:
+def slot_categories(slot: Slot) -> Field:
     """One of an Euler graph's uint64 slots."""
     sizes = np.diff(slot.offsets)
-    _, columns = np.unique(slot.values, return_inverse=True)
-    return _indicators(np.repeat(np.arange(len(sizes)), sizes), columns, len(sizes))
+    names, columns = np.unique(slot.values, return_inverse=True)
+    nodes = np.repeat(np.arange(len(sizes)), sizes)
+    return Field(_indicators(nodes, columns, len(sizes)), list(map(str, names)))
 
 
 def _indicators(nodes: Array, columns: Array, height: int) -> Features:

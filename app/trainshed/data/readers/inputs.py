@@ -19,6 +19,8 @@ class Input:
     tag: str = ""  # what came before "=", such as a type of node
     literal: bool | None = None
     option: str = "data"
+    before: float | None = None  # for edges: read their times, and only the rows before this one
+    time_column: str | None = None
 
     def __str__(self) -> str:
         return str(self.pattern)

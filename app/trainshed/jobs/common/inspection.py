@@ -7,6 +7,9 @@ from trainshed.contract.graph_options import GraphOptions
 from trainshed.contract.text_options import TextOptions
 from trainshed.data.graphs.graph import Graph
 from trainshed.data.graphs.graph_files import described_graph
+from trainshed.data.graphs.held_links import HeldLinks
+from trainshed.data.graphs.periods import edges_to_test
+from trainshed.data.graphs.schema import Schema, relations_of
 from trainshed.data.nodes.features import read_features, require_no_label_column
 from trainshed.data.nodes.labels import Labels, read_labels
 from trainshed.data.nodes.splits import read_split
@@ -21,7 +24,15 @@ Counts = dict[str, int]
 
 def inspect_graph(options: GraphOptions, workspace: Workspace) -> Counts:
     graph = described_graph(options)
+    describe_test(options, graph)
     return graph_counts(graph) | node_counts(options, graph.ids)
+
+
+def describe_test(options: GraphOptions, graph: Graph, is_typed: bool = False) -> None:
+    options.require_one_test(["hold_out"])
+    if options.test or options.by_time:
+        schema = Schema(graph.ids, relations_of(inputs_of(options, "data"), graph, is_typed))
+        HeldLinks.of_files(edges_to_test(options, schema.tagged), graph, schema)
 
 
 def graph_counts(graph: Graph) -> Counts:

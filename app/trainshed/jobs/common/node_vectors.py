@@ -1,85 +1,138 @@
-"""What every job that embeds nodes does alike: read the graph, hold out edges, score, export."""
+"""What every job that embeds nodes does alike: keep the graph, hold out edges, score, export."""
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from safetensors.numpy import load_file
 
-from trainshed.contract import Array, Baseline, Figures, Model, Workspace
+from trainshed.contract import Array, Baseline, Figures, Model, Param, Workspace
 from trainshed.contract.graph_options import GraphOptions
+from trainshed.contract.search import SearchRequest, SearchSpace
 from trainshed.data.graphs.graph import Graph
-from trainshed.data.graphs.graph_cache import cached_graph
+from trainshed.data.graphs.graph_assets import (
+    GRAPH_FILE,
+    SPLIT_FILE,
+    load_graph,
+    save_arrays,
+    save_graph,
+)
 from trainshed.data.graphs.graph_files import described_graph
-from trainshed.data.graphs.link_split import hold_out_edges, sample_non_edges
+from trainshed.data.graphs.graph_union import linking
+from trainshed.data.graphs.held_links import HeldLinks
+from trainshed.data.graphs.link_split import NO_PAIRS, without_pairs
+from trainshed.data.graphs.periods import edges_to_test
+from trainshed.data.graphs.schema import Schema, relations_of
+from trainshed.data.graphs.typed_graph import end_types
 from trainshed.data.nodes.labels import Labels, read_labels
 from trainshed.data.nodes.node_ids import load_ids, save_ids
-from trainshed.data.readers.inputs import input_of
+from trainshed.data.readers.inputs import input_of, inputs_of
+from trainshed.errors import InputError, UsageError
 from trainshed.formats.vectors import IDS_FILE, write_vectors
-from trainshed.scoring.links import dot_products, link_auc, link_baseline
+from trainshed.jobs.common.link_scores import LinkFunction, LinkScores, Slices, pick_rows
+from trainshed.jobs.common.new_nodes import NewNodes, vector_lines
+from trainshed.jobs.common.parent_edges import Fitted, ParentEdges
+from trainshed.jobs.common.parent_run import ParentRun
 from trainshed.scoring.neighbors import nearest, unit_length
 from trainshed.scoring.probe import probe, probe_baselines
+from trainshed.scoring.recall import with_themselves
 
 log = logging.getLogger(__name__)
 
 
 class NodeVectors:
-    """A job trains on `graph`, and passes its vectors here as `slices`: every node's, in order.
+    """A job trains on `graph`, and passes its vectors here as `Slices`.
 
-    A job with other inputs overrides the `read_` methods. Nothing is read before it is needed.
-    Links are scored by cosine or, for a model that was trained on them, by dot product.
+    A job with other inputs overrides the `read_` methods. A new run keeps its graph and the pairs
+    that it holds out. One from before that was so reads its files again, if it needs to.
     """
 
-    def __init__(self, options: GraphOptions, workspace: Workspace, *, cosine: bool = True):
-        self.options, self._cosine, self._cache = options, cosine, workspace.cache
+    is_typed = False  # even if no file has a tag
+
+    def __init__(self, options: GraphOptions, workspace: Workspace, val_share: float = 0):
+        self.options, self._workspace, self._val_share = options, workspace, val_share
+        if workspace.unset:
+            options.require_one_test(workspace.unset)
         self.ids: list[str] = []
-        self.ids = load_ids(workspace.asset(IDS_FILE, lambda path: save_ids(path, self.read_ids())))
+        self.ids = load_ids(workspace.asset(IDS_FILE, lambda p: save_ids(p, self._read.ids)))
+        self.parent = ParentRun.of(options, workspace, self.ids)
+        self._before = ParentEdges(options, self.ids)
+        if workspace.unset:
+            workspace.asset(SPLIT_FILE, lambda path: save_arrays(path, **self.held))
+            workspace.asset(GRAPH_FILE, lambda path: save_graph(path, self.graph))
+            vars(self).pop("_read", None)  # which may be a second copy of a large graph
 
     def read_graph(self) -> Graph:
         return described_graph(self.options)
-
-    def read_ids(self) -> list[str]:
-        return self.whole_graph.ids
 
     def read_labels(self) -> Labels | None:
         o = self.options
         return read_labels(input_of(o, "labels"), self.ids) if o.labels else None
 
-    def non_edges_like(self, edges: Array) -> Array:
-        return sample_non_edges(self.whole_graph, len(edges), self.options.seed, "non-edges")
+    @cached_property
+    def _read(self) -> Graph:
+        graph = self.read_graph()
+        if self.ids and self.ids != graph.ids:
+            raise UsageError(
+                f"This version finds {graph.nodes:,} nodes in --data, and not the "
+                f"{len(self.ids):,} that the run began with, which were misread. Train it again, "
+                "with another --out."
+            )
+        return graph
 
     @cached_property
-    def whole_graph(self) -> Graph:
-        return cached_graph(self._cache, self.options, self.ids, self.read_graph)
+    def held(self) -> dict[str, Array]:
+        """The pairs of `--data` that are drawn to `test` on, and those of the rest for `val`."""
+        if (path := self._workspace.assets / SPLIT_FILE).exists():
+            return dict(load_file(path))
+        o, test, val = self.options, NO_PAIRS, NO_PAIRS
+        if o.hold_out and not o.by_time:
+            test = self._before.hold_out(self._read, o.hold_out, "test", "links")
+            log.info("Held out %s linked pairs, to score links on.", f"{len(test):,}")
+        if self._val_share:
+            rest = without_pairs(self._read, test)
+            val = self._before.hold_out(rest, self._val_share, "val", "val")
+        return {"test": test, "val": val}
+
+    @cached_property
+    def graph(self) -> Graph:
+        """Without the links to test on."""
+        if (path := self._workspace.assets / GRAPH_FILE).exists():
+            return load_graph(path, self.ids)
+        return without_pairs(self._read, self.held["test"])
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema(
+            self.ids, relations_of(inputs_of(self.options, "data"), self.graph, self.is_typed)
+        )
 
     @cached_property
     def labels(self) -> Labels | None:
         return self.read_labels()
 
-    @property
-    def graph(self) -> Graph:
-        """Without the edges that are held out."""
-        return self._split[0]
-
     @cached_property
-    def links(self) -> tuple[Array, Array] | None:
-        """The edges that are held out, and as many pairs with no edge."""
-        if not self.options.hold_out:
+    def links(self) -> LinkScores | None:
+        o = self.options
+        if o.test or o.by_time:
+            files = edges_to_test(o, self.schema.tagged)
+            held = HeldLinks.of_files(files, self.graph, self.schema)
+            if not len(held.pairs):
+                remedy = "Test on links that its --data lacks, or train with --hold-out"
+                raise InputError(str(files[0][0]), "the run trains on every link in it", remedy)
+        elif len(self.held["test"]):
+            held = HeldLinks.of_pairs(self.held["test"], self.graph, self.schema)
+        else:
             return None
-        return self._split[1], self.non_edges_like(self._split[1])
-
-    @cached_property
-    def _split(self) -> tuple[Graph, Array]:
-        graph, held = hold_out_edges(self.whole_graph, self.options.hold_out, self.options.seed)
-        if len(held):
-            log.info("Held out %s linked pairs, to score link_auc.", f"{len(held):,}")
-        return graph, held
+        return LinkScores(held, self.graph, self.schema, self.options)
 
     def check(self) -> None:
         """For `epoch_size`: a bad file should stop a run at its start, not at its end."""
-        _ = self.labels, self.links
+        _ = self.labels, self.links and self.links.non_edges
 
     def report_untrained(self, is_trained: Array) -> None:
         if count := int((~is_trained).sum()):
@@ -88,24 +141,36 @@ class NodeVectors:
                 *(f"{count:,}", self.ids[is_trained.argmin()]),
             )
 
-    def scores(self, slices: Iterable[Array]) -> dict[str, float]:
-        wanted = [*(self.links or ()), *([self.labels.nodes] if self.labels else ())]
-        if not wanted:
-            return {}
-        rows = np.unique(np.concatenate([part.ravel() for part in wanted]))
-        vectors = pick_rows(slices, rows)
-        scores: dict[str, float] = {}
-        if self.labels:
-            scores |= probe(vectors[np.searchsorted(rows, self.labels.nodes)], self.labels.members)
+    def fitted_to_parent(self, options: Fitted) -> Fitted:
+        if not (self.parent and self._workspace.unset):
+            return options
         if self.links:
-            vectors = unit_length(vectors) if self._cosine else vectors
-            edges, non_edges = (dot_products(vectors, rows.searchsorted(p)) for p in self.links)
-            scores["link_auc"] = link_auc(edges, non_edges)
-        return scores
+            self._before.warn_if_trained_on(self.links.held.pairs, self.graph)
+        graphs = {GRAPH_FILE: self._all_links()}
+        return self._before.shortened(options, self._workspace.unset, graphs, self.graph)
+
+    def _all_links(self) -> Any:
+        return self.graph.matrix() + linking(self.held["test"], self.graph)
+
+    def inherited(
+        self, params: Mapping[str, Param], node_axes: Mapping[str, int] | None = None
+    ) -> Iterable[tuple[str, Array]]:
+        return self.parent.values(params, self.graph, node_axes) if self.parent else ()
+
+    def scores(self, vectors: Slices, function: LinkFunction) -> dict[str, float]:
+        scores: dict[str, float] = {}
+        if labels := self.labels:
+            rows, places = np.unique(labels.nodes, return_inverse=True)
+            scores |= probe(pick_rows(vectors(), rows)[places], labels.members)
+        scores |= self.links.of_all(function) if self.links else {}
+        return scores | self.drift(vectors)
+
+    def drift(self, vectors: Slices) -> dict[str, float]:
+        return self.parent.drift(pick_rows(vectors(), self.parent.sampled)) if self.parent else {}
 
     def baselines(self) -> dict[str, Baseline]:
         found = probe_baselines(self.labels, self.baseline_graph()) if self.labels else {}
-        return found | ({"link_auc": link_baseline(self.graph, *self.links)} if self.links else {})
+        return found | (self.links.baselines() if self.links else {})
 
     def baseline_graph(self) -> Graph | None:
         return self.graph
@@ -117,11 +182,37 @@ class NodeVectors:
         write_vectors(folder, self.ids, slices)
 
     def showcase(self, slices: Iterable[Array]) -> str:
-        return show_neighbors(self.ids, slices)
+        return show_neighbors(self.ids, slices) + (
+            f"\n{self.parent.summary()}" if self.parent else ""
+        )
+
+    def new_nodes(self, request: Any) -> NewNodes:
+        inputs = list(map(self.schema.tagged, inputs_of(request, "data")))
+        for source in inputs:
+            if self.schema.relations and not end_types(source.tag):
+                raise self.schema.untagged(source)
+        return NewNodes.read(inputs, getattr(request, "format", "auto"), self.graph)
+
+    def search_space(
+        self, request: SearchRequest, vectors: Slices, function: LinkFunction
+    ) -> SearchSpace:
+        if request.relation:
+            raise UsageError("This run has no relations. Leave --relation out.")
+        sides = function if request.for_links else (vectors, vectors)
+        queries, candidates = (np.concatenate(list(slices())) for slices in sides)
+        askers, rows, links = self.ids, np.arange(len(self.ids)), self._all_links()
+        if request.new_nodes:
+            new = self.new_nodes(request.new_nodes)
+            askers, rows, queries = new.ids, new.rows, new.mean_of_neighbors(queries)
+            links = new.links(links)
+        if not request.for_links:
+            queries, candidates, links = unit_length(queries), unit_length(candidates), 0 * links
+        left_out = with_themselves(links, rows)
+        return SearchSpace(askers, queries, self.ids, candidates, left_out, self.schema.relations)
 
 
 class EmbedsNodes(ABC):
-    """A job whose scores, exports and showcase all follow from its nodes' vectors."""
+    """A job whose scores, exports and answers all follow from its vectors and link function."""
 
     refreshes_export = True
     nodes: NodeVectors
@@ -130,8 +221,11 @@ class EmbedsNodes(ABC):
     def vectors(self, model: Model) -> Iterator[Array]:
         """Every node's, in slices."""
 
+    def link_function(self, model: Model) -> LinkFunction:
+        return LinkFunction(*[partial(self.vectors, model)] * 2)
+
     def evaluate(self, model: Model) -> dict[str, float]:
-        return self.nodes.scores(self.vectors(model))
+        return self.nodes.scores(partial(self.vectors, model), self.link_function(model))
 
     def baselines(self) -> dict[str, Baseline]:
         return self.nodes.baselines()
@@ -145,14 +239,14 @@ class EmbedsNodes(ABC):
     def figures(self, model: Model) -> Figures:
         return self.nodes.figures()
 
+    def predict(self, model: Model, request: Any) -> Iterator[str]:
+        new = self.nodes.new_nodes(request)
+        vectors = new.mean_of_neighbors(np.concatenate(list(self.vectors(model))))
+        return vector_lines(new.ids, [vectors], request.header)
 
-def pick_rows(slices: Iterable[Array], rows: Array) -> Array:
-    """`rows` are ascending."""
-    picked, first = [], 0
-    for vectors in slices:
-        picked.append(vectors[rows[(rows >= first) & (rows < first + len(vectors))] - first])
-        first += len(vectors)
-    return np.concatenate(picked)
+    def search_space(self, model: Model, request: SearchRequest) -> SearchSpace:
+        vectors = partial(self.vectors, model)
+        return self.nodes.search_space(request, vectors, self.link_function(model))
 
 
 def show_neighbors(ids: list[str], slices: Iterable[Array], shown: int = 3) -> str:
@@ -160,6 +254,6 @@ def show_neighbors(ids: list[str], slices: Iterable[Array], shown: int = 3) -> s
     vectors = next(iter(slices))
     lines = []
     for row in np.unique(np.linspace(0, len(vectors) - 1, shown + 2).astype(int)[1:-1]):
-        found = nearest(vectors[row], [vectors], row, 5)
-        lines.append(f"nearest to {ids[row]}: {', '.join(ids[other] for other, _ in found)}")
+        found = nearest(vectors, row, 5)
+        lines.append(f"nearest to {ids[row]}: {', '.join(ids[other] for other in found)}")
     return "\n".join(lines)

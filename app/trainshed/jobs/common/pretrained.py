@@ -136,7 +136,7 @@ class Pretrained(Generic[GptOptions]):
     def _same_weights(self) -> GptWeights:
         if not Path(self._source).exists():  # from another working directory, say
             access = Access(self.options.cache_dir, self.options.wait)
-            self._source = access.local(self.parent.source, of_a_run="export")
+            self._source = access.local(self.parent.source, of_a_run=["export"])
         if self._weights.sha256() != self.parent.sha256:
             problem = "these are not the weights that the run began with"
             raise InputError(self._source, problem, "Put those back, or use another --out")

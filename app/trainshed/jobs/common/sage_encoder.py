@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from trainshed.contract import Array, Batch, Forward, Model, Param, Tensor, Tensors
 from trainshed.data.epochs import PADDING
-from trainshed.data.graphs.fanout import NO_PAIRS, sample_neighborhoods
+from trainshed.data.graphs.fanout import sample_neighborhoods
+from trainshed.data.graphs.link_split import NO_PAIRS
 from trainshed.data.nodes.node_inputs import NodeInputs, Surroundings
 from trainshed.jobs.common.sage_options import SageOptions
 from trainshed.nn.aggregators import Aggregator

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import field_validator
 
@@ -15,6 +15,11 @@ _MOST_HIDDEN = 1 / 8
 
 
 class SageOptions(GraphOptions):
+    inherited: ClassVar[tuple[str, ...]] = (
+        *("dim", "fanouts", "aggregator", "concat"),
+        *("embedding_dim", "id_dim", "context_encoder"),
+    )
+
     dim: int = option(128, "Size of each node's vector.", ge=2)
     fanouts: Widths = option("10,10", "Neighbours drawn at each hop. There is a layer a hop.")
     aggregator: Literal["mean", "gcn", "meanpool", "maxpool"] = option(

@@ -9,6 +9,6 @@ from trainshed.jobs.decgcn.source import Source
 def inspect(options: DecgcnOptions, workspace: Workspace) -> Counts:
     source = Source(options)
     counts = {"nodes": len(source.ids), "edges": sum(g.edges for g in source.graphs.values())}
-    features = sum(field.shape[1] for field in source.fields())
+    features = sum(field.values.shape[1] for field in source.fields)
     source.held_out()
     return counts | ({"features": features} if features else {})

@@ -1,23 +1,33 @@
 """The items as a run keeps them: two graphs, features, and the pairs that training never sees."""
 
+import json
 import logging
+from collections.abc import Collection
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load_file
 
+from trainshed import files
 from trainshed.contract import Array, Workspace
 from trainshed.data.graphs.graph import Graph
-from trainshed.data.graphs.graph_assets import load_graph, save_arrays, save_graph
-from trainshed.data.graphs.link_split import without_pairs
+from trainshed.data.graphs.graph_assets import SPLIT_FILE, load_graph, save_arrays, save_graph
+from trainshed.data.graphs.held_links import HeldLinks
+from trainshed.data.graphs.link_split import NO_PAIRS, without_pairs
+from trainshed.data.graphs.periods import edges_to_test
+from trainshed.data.graphs.schema import Schema, relations_of
 from trainshed.data.nodes.node_ids import load_ids, save_ids
 from trainshed.data.nodes.node_inputs import NodeInputs, Surroundings
+from trainshed.data.readers.inputs import inputs_of
 from trainshed.errors import UsageError
 from trainshed.formats.vectors import IDS_FILE
+from trainshed.jobs.common.link_scores import LinkScores
+from trainshed.jobs.common.parent_edges import ParentEdges
+from trainshed.jobs.common.parent_run import CATEGORIES_FILE, ParentRun
 from trainshed.jobs.common.sage_links import ranking_of
 from trainshed.jobs.decgcn.options import RELATIONS, DecgcnOptions
-from trainshed.jobs.decgcn.source import Source, read_test_pairs
+from trainshed.jobs.decgcn.source import Source, by_relation, file_of, read_test_pairs
 from trainshed.scoring.ranks import Ranking
 
 log = logging.getLogger(__name__)
@@ -33,26 +43,34 @@ class Items:
         def save_split(path: Path) -> None:
             save_arrays(path, root_weights=source.root_weights(), **source.held_out())
 
+        if workspace.unset and options.by_time:
+            options.require_one_test(workspace.unset)
         self.ids = load_ids(asset(IDS_FILE, lambda path: save_ids(path, source.ids)))
-        folder = asset("inputs", lambda path: NodeInputs.save(path, source.fields()))
+        self.parent = ParentRun.of(options, workspace, self.ids)
+        folder = asset("inputs", lambda p: NodeInputs.save(p, [f.values for f in source.fields]))
+        if workspace.unset:
+            asset(CATEGORIES_FILE, lambda p: files.write_json(p, [f.names for f in source.fields]))
+        self._categories = workspace.assets / CATEGORIES_FILE
         self.inputs = NodeInputs.load(folder, len(self.ids))
         self._graphs = {
-            name: load_graph(asset(f"{name}.safetensors", partial(save_relation, name)), self.ids)
+            name: load_graph(asset(file_of(name), partial(save_relation, name)), self.ids)
             for name in RELATIONS
         }
-        self._held = load_file(asset("split.safetensors", save_split))
+        self._held = load_file(asset(SPLIT_FILE, save_split))
         self.weights = self._held.pop("root_weights")
 
     @cached_property
     def whole(self) -> dict[str, Surroundings]:
         """For each relation. The exports use every pair, since nothing is scored on them."""
-        return self._surroundings(self._graphs)
+        return surroundings(self._graphs, self.inputs)
 
     @cached_property
     def training(self) -> dict[str, Surroundings]:
         """A held-out pair leaves both relations, which often list the same pair."""
         held = np.concatenate(list(self._held.values()))
-        return self._surroundings({n: without_pairs(g, held) for n, g in self._graphs.items()})
+        return surroundings(
+            {n: without_pairs(g, held) for n, g in self._graphs.items()}, self.inputs
+        )
 
     @cached_property
     def pairs_of_each(self) -> Array:
@@ -66,7 +84,10 @@ class Items:
     def rankings(self) -> dict[tuple[str, str], Ranking]:
         """By part (test or val) and relation, where there are pairs to score."""
         held = dict(self._held)
-        if self._options.test:  # `trainshed eval` may name other pairs than the run began with
+        if self._options.by_time:
+            held |= {f"test.{name}": NO_PAIRS for name in RELATIONS}
+            held |= {f"test.{name}": scores.held.pairs for name, scores in self.links.items()}
+        elif self._options.test:  # `trainshed eval` may name other pairs than the run began with
             for name, pairs in read_test_pairs(self._options, self.ids).items():
                 held[f"test.{name}"] = pairs
                 self._warn_if_trained_on(name, pairs)
@@ -78,14 +99,51 @@ class Items:
             if len(pairs := held[f"{part}.{name}"])
         }
 
+    @cached_property
+    def links(self) -> dict[str, LinkScores]:
+        """For each relation that has new links to test on."""
+        o, found = self._options, {}
+        given = edges_to_test(o, lambda source: source) if o.test or o.by_time else []
+        for name, graph in self._graphs.items():
+            known = without_pairs(graph, self._held[f"test.{name}"])
+            own = [(s, edges) for s, edges in given if name in by_relation([s])]
+            own = [(by_relation([s])[name][0], edges) for s, edges in own]
+            if own:
+                held = HeldLinks.of_files(own, known, self.schema)
+            else:
+                pairs = NO_PAIRS if given else self._held[f"test.{name}"]
+                held = HeldLinks.of_pairs(pairs, known, self.schema)
+            if len(held.pairs):
+                found[name] = LinkScores(held, known, self.schema, o)
+        return found
+
+    @cached_property
+    def schema(self) -> Schema:
+        inputs = inputs_of(self._options, "data")
+        typed = [source for source in inputs if ":" in source.tag]
+        return Schema(self.ids, relations_of(typed, self._graphs["sim"]))
+
+    @cached_property
+    def categories(self) -> list[list[str]]:
+        """The names of each field's columns. Early versions kept none."""
+        path = self._categories
+        return json.loads(path.read_bytes()) if path.exists() else [[]] * len(self.inputs.fields)
+
+    def fitted_to_parent(self, options: DecgcnOptions, unset: Collection[str]) -> DecgcnOptions:
+        if not self.parent:
+            return options
+        before, like = ParentEdges(options, self.ids), self._graphs["sim"]
+        for name, scores in self.links.items():
+            before.warn_if_trained_on(scores.held.pairs, like, file_of(name))
+        graphs = {file_of(name): graph.matrix() for name, graph in self._graphs.items()}
+        return before.shortened(options, unset, graphs, like)
+
     def _warn_if_trained_on(self, name: str, pairs: Array) -> None:
         graph = self.training[name].graphs[0]
         if seen := graph.edges - without_pairs(graph, pairs).edges:
             log.warning("%d of the %s pairs to test on were trained on.", seen, name)
 
-    def _surroundings(self, graphs: dict[str, Graph]) -> dict[str, Surroundings]:
-        sim, cor = graphs["sim"], graphs["cor"]
-        return {
-            "sim": Surroundings([sim, cor], self.inputs),
-            "cor": Surroundings([cor, sim], self.inputs),
-        }
+
+def surroundings(graphs: dict[str, Graph], inputs: NodeInputs) -> dict[str, Surroundings]:
+    sim, cor = graphs["sim"], graphs["cor"]
+    return {"sim": Surroundings([sim, cor], inputs), "cor": Surroundings([cor, sim], inputs)}

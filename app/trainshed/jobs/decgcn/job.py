@@ -1,8 +1,8 @@
 """DecGCN (Liu et al., 2020): an item has one vector for substitutes and one for complements."""
 
 import math
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -20,15 +20,23 @@ from trainshed.contract import (
     Terms,
     Workspace,
 )
+from trainshed.contract.search import SearchRequest, SearchSpace
+from trainshed.data.graphs.graph_union import overlaid
 from trainshed.data.graphs.roots import Roots
 from trainshed.data.nodes.node_inputs import Surroundings
 from trainshed.data.randomness import key
+from trainshed.errors import UsageError
 from trainshed.formats.vectors import read_slices, write_matrix, write_vectors
+from trainshed.jobs.common.link_scores import LinkFunction, LinkScores
+from trainshed.jobs.common.new_nodes import vector_lines
 from trainshed.jobs.common.sage_links import LinkModel
+from trainshed.jobs.common.sage_search import search_space
 from trainshed.jobs.decgcn.items import Items
-from trainshed.jobs.decgcn.options import RELATIONS, DecgcnOptions
+from trainshed.jobs.decgcn.new_items import with_new_items
+from trainshed.jobs.decgcn.options import RELATIONS, DecgcnOptions, DecgcnPredictOptions
 from trainshed.jobs.decgcn.transfer import transfer, transfer_parameters
 from trainshed.scoring.ranks import by_popularity, mrr
+from trainshed.scoring.recall import top_baselines
 
 _FEWEST_STEPS = 400
 _MANY_NEGATIVES = 100
@@ -43,7 +51,8 @@ class Decgcn:
         }
         if unset := workspace.unset:
             pairs = self.epoch_size()
-            self.options = options.sparing(unset, pairs).long_enough(unset, pairs, _FEWEST_STEPS)
+            options = options.sparing(unset, pairs).long_enough(unset, pairs, _FEWEST_STEPS)
+            self.options = self.items.fitted_to_parent(options, unset)
 
     @cached_property
     def _roots(self) -> Roots:
@@ -57,6 +66,18 @@ class Decgcn:
     def parameters(self) -> dict[str, Param]:
         params = self.links["sim"].parameters() | self.links["cor"].parameters()
         return params | transfer_parameters(self.options.dim) if self.options.transfer else params
+
+    def initial_values(self) -> Iterable[tuple[str, Array]]:
+        items, params = self.items, self.parameters()
+        if not items.parent:
+            return ()
+        categories = {
+            name: (number, names)
+            for number, names in enumerate(items.categories)
+            for name in params
+            if names and name.endswith(f".field{number}")
+        }
+        return items.parent.values(params, overlaid(*items.training["sim"].graphs), {}, categories)
 
     def epoch_size(self) -> int:
         return math.ceil(int(self.items.pairs_of_each.sum()) / 2)
@@ -97,11 +118,41 @@ class Decgcn:
 
         return sim.in_slices(model, self.forward, batch_of, items, around["sim"])
 
+    def _queries(
+        self, model: Model, around: dict[str, Surroundings], items: Array, names: Sequence[str]
+    ) -> Iterator[Array]:
+        """Their vectors for these relations, side by side."""
+        own = list(map(RELATIONS.index, names))
+        return (both[:, own].reshape(len(both), -1) for both in self._vectors(model, around, items))
+
+    def _candidates(
+        self, model: Model, around: dict[str, Surroundings], names: Sequence[str]
+    ) -> Iterator[Array]:
+        items = np.arange(len(self.items.ids))
+        each = (self.links[name].context.vectors(model, around[name], items) for name in names)
+        return map(np.hstack, zip(*each, strict=True))
+
     def selection(self) -> Selection | None:
         validates = any(part == "val" for part, _ in self.items.rankings)
-        return Selection("val_mrr", higher_is_better=True) if validates else None
+        return Selection("val_mrr", True, self._mrr) if validates else None
 
     def evaluate(self, model: Model) -> dict[str, float]:
+        around, everyone = self.items.training, np.arange(len(self.items.ids))
+
+        def recall(name: str, scores: LinkScores) -> dict[str, float]:
+            queries = partial(self._queries, model, around, everyone, [name])
+            candidates = partial(self._candidates, model, around, [name])
+            return scores.of_top(LinkFunction(queries, candidates))
+
+        tops = [recall(name, scores) for name, scores in self.items.links.items()]
+        found = self._mrr(model)
+        found |= {name: float(np.mean([top[name] for top in tops])) for name in (tops or [{}])[0]}
+        if parent := self.items.parent:
+            vectors = self._queries(model, self.items.whole, parent.sampled, RELATIONS)
+            found |= parent.drift(np.concatenate(list(vectors)))
+        return found
+
+    def _mrr(self, model: Model) -> dict[str, float]:
         rankings, around = self.items.rankings, self.items.training
         if not rankings:
             return {}
@@ -117,7 +168,8 @@ class Decgcn:
         for (part, name), ranking in self.items.rankings.items():
             degrees = self.items.training[name].graphs[0].in_weights
             shares[part, name] = ranking.shares_ahead(by_popularity(degrees))
-        return {name: Baseline("popularity", value) for name, value in self._scores(shares).items()}
+        found = {name: Baseline("popularity", v) for name, v in self._scores(shares).items()}
+        return found | top_baselines([scores.of_rules() for scores in self.items.links.values()])
 
     def _scores(self, shares: dict[tuple[str, str], Array]) -> dict[str, float]:
         negatives = self.options.negatives
@@ -132,11 +184,39 @@ class Decgcn:
         """Upstream's four matrices, and both vectors side by side as any graph job writes them."""
         ids, around, dim = self.items.ids, self.items.whole, self.options.dim
         items = np.arange(len(ids))
-        slices = self._vectors(model, around, items)
-        write_vectors(folder, ids, (vectors.reshape(len(vectors), -1) for vectors in slices))
+        write_vectors(folder, ids, self._queries(model, around, items, RELATIONS))
         for number, (name, link) in enumerate(self.links.items()):
             both = read_slices(folder / "vectors.npy")
             own = (vectors[:, number * dim : (number + 1) * dim] for vectors in both)
             write_matrix(folder / f"{name}_embedding.npy", len(ids), own)
             contexts = link.context.vectors(model, around[name], items)
             write_matrix(folder / f"{name}_weight.npy", len(ids), contexts)
+
+    def showcase(self, model: Model) -> str:
+        return self.items.parent.summary() if self.items.parent else ""
+
+    def predict(self, model: Model, request: DecgcnPredictOptions) -> Iterator[str]:
+        around, rows = with_new_items(self.items, request)
+        ids = [around["sim"].graphs[0].ids[row] for row in rows]
+        return vector_lines(ids, self._queries(model, around, rows, RELATIONS), request.header)
+
+    def search_space(self, model: Model, request: SearchRequest) -> SearchSpace:
+        """With no relation, a link scores the sum of both, and neighbours go by cosine."""
+        if request.relation not in (None, *RELATIONS):
+            raise UsageError(f"The run has no relation {request.relation!r}; it has: cor, sim.")
+        names, whole = [request.relation] if request.relation else RELATIONS, self.items.whole
+        around, rows = whole, (everyone := np.arange(len(self.items.ids)))
+        if request.new_nodes:
+            around, rows = with_new_items(self.items, request.new_nodes)
+        by_cosine = not (request.for_links or request.relation)
+        return search_space(
+            self.items.schema,
+            around["sim"],
+            rows,
+            self._queries(model, around, rows, names),
+            self._queries(model, whole, everyone, names)
+            if by_cosine
+            else self._candidates(model, whole, names),
+            [around[name].graphs[0] for name in names if request.for_links],
+            by_cosine=by_cosine,
+        )

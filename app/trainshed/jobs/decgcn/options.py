@@ -1,8 +1,5 @@
-from typing import Any
-
-from pydantic import field_validator
-
 from trainshed.contract import Example, JobSpec, Role, Trial, option
+from trainshed.contract.graph_options import EdgePredictOptions
 from trainshed.jobs.common.sage_options import SageOptions
 
 RELATIONS = ("sim", "cor")
@@ -10,6 +7,7 @@ RELATIONS = ("sim", "cor")
 
 class DecgcnOptions(SageOptions):
     cannot_use = ("labels", "split", "edge_types")
+    inherited = (*SageOptions.inherited, "co_attention", "transfer")
 
     features: str | None = option(None, "An item and its categories on each line.", Role.INPUT)
     test: list[str] | None = option(
@@ -18,10 +16,9 @@ class DecgcnOptions(SageOptions):
     co_attention: bool = option(True, "The structure step. Without it, the model is DecGCN/ST.")
     transfer: bool = option(True, "The semantic step. Without it, the model is DecGCN/SE.")
 
-    @field_validator("test", mode="before")
-    @classmethod
-    def _one_file_or_several(cls, value: Any) -> Any:
-        return value.strip().splitlines() if isinstance(value, str) else value
+
+class DecgcnPredictOptions(EdgePredictOptions):
+    features: str | None = option(None, "The new items' categories.", Role.INPUT)
 
 
 _PAPER = {
@@ -68,6 +65,7 @@ SPEC = JobSpec(
     presets={"paper": _PAPER},
     example=Example("trainshed.jobs.decgcn.example:generated_shop"),
     scored_input="test",
+    predict_options=DecgcnPredictOptions,
     trials=(
         Trial("full", _SMALL, "sim_mrr", 0.25),
         Trial("no-transfer", _SMALL | {"transfer": False, "fanouts": "2,2"}, "sim_mrr", 0.25),

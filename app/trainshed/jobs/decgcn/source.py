@@ -10,15 +10,15 @@ from trainshed.contract import Array
 from trainshed.contract.graph_options import type_numbers
 from trainshed.data.graphs.euler_graph import EulerGraph
 from trainshed.data.graphs.euler_input import euler_input
-from trainshed.data.graphs.fanout import NO_PAIRS
 from trainshed.data.graphs.graph import Graph
 from trainshed.data.graphs.graph_files import read_graph
 from trainshed.data.graphs.graph_union import among, unite_ids
-from trainshed.data.graphs.link_split import hold_out_edges, without_pairs
-from trainshed.data.nodes.categories import read_categories, slot_categories
-from trainshed.data.nodes.features import Features
+from trainshed.data.graphs.link_split import NO_PAIRS, without_pairs
+from trainshed.data.graphs.periods import training_inputs
+from trainshed.data.nodes.categories import Field, read_categories, slot_categories
 from trainshed.data.readers.inputs import Input, input_of, inputs_of
 from trainshed.errors import InputError, UsageError
+from trainshed.jobs.common.parent_edges import ParentEdges
 from trainshed.jobs.decgcn.options import RELATIONS, DecgcnOptions
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ class Source:
         if self._euler:
             return {name: self._euler.graph([number]) for number, name in enumerate(RELATIONS)}
         o = self._options
-        files = by_relation(o, "data")
+        files = by_relation(training_inputs(o))
         if len(files) < len(RELATIONS):
             raise UsageError("decgcn needs both relations: --data sim=FILE --data cor=FILE.")
         read = [read_graph(files[name], o.format, o.directed) for name in RELATIONS]
@@ -52,7 +52,8 @@ class Source:
     def ids(self) -> list[str]:
         return self.graphs["sim"].ids
 
-    def fields(self) -> list[Features]:
+    @cached_property
+    def fields(self) -> list[Field]:
         if self._options.features:
             return read_categories(input_of(self._options, "features"), self.ids)
         return list(map(slot_categories, self._euler.uint64_slots.values())) if self._euler else []
@@ -65,16 +66,20 @@ class Source:
     def held_out(self) -> dict[str, Array]:
         """Pairs under `test.sim`, `val.cor` and so on. Those for `val` are not among the others."""
         o, held = self._options, {}
-        given = self._given_test_pairs()
+        given, before = self._given_test_pairs(), ParentEdges(o, self.ids)
+
+        def draw(graph: Graph, share: float, part: str, name: str) -> Array:
+            return before.hold_out(graph, share, f"{part}.{name}", f"{part} {name}", file_of(name))
+
         for name, graph in self.graphs.items():
-            drawn = hold_out_edges(graph, 0 if given else o.hold_out, o.seed, f"test {name}")[1]
+            drawn = draw(graph, 0 if given or o.by_time else o.hold_out, "test", name)
             held[f"test.{name}"] = given.get(name, drawn)
         tested = np.concatenate(list(held.values()))
         for name, graph in self.graphs.items():
             rest = without_pairs(graph, tested)
             selects = o.select_every and rest.edges * _VAL_SHARE >= 1
             share = min(_VAL_SHARE, _MOST_VAL_PAIRS / rest.edges) if selects else 0
-            held[f"val.{name}"] = hold_out_edges(rest, share, o.seed, f"val {name}")[1]
+            held[f"val.{name}"] = draw(rest, share, "val", name)
             counts = (f"{len(held[f'{part}.{name}']):,}" for part in ("test", "val"))
             log.info("%s: held out %s pairs to test on and %s to select by.", name, *counts)
         return held
@@ -93,11 +98,16 @@ class Source:
         return pairs
 
 
+def file_of(relation: str) -> str:
+    """Its graph, among the run's assets."""
+    return f"{relation}.safetensors"
+
+
 def read_test_pairs(options: DecgcnOptions, ids: list[str]) -> dict[str, Array]:
     """`--test`, as rows of `ids`."""
     pairs, rows_by_id = dict.fromkeys(RELATIONS, NO_PAIRS), {id_: n for n, id_ in enumerate(ids)}
     layout = "auto" if options.format == "euler" else options.format
-    for name, files in by_relation(options, "test").items():
+    for name, files in by_relation(inputs_of(options, "test")).items():
         graph = read_graph(files, layout, options.directed)
         edges = np.column_stack([graph.sources(), graph.neighbors])
         edges = edges if graph.directed else edges[edges[:, 0] < edges[:, 1]]
@@ -112,13 +122,15 @@ def read_test_pairs(options: DecgcnOptions, ids: list[str]) -> dict[str, Array]:
     return pairs
 
 
-def by_relation(options: DecgcnOptions, name: str) -> dict[str, list[Input]]:
+def by_relation(inputs: list[Input]) -> dict[str, list[Input]]:
     """`sim:user:item=FILE` is the relation sim, between two types of node."""
     files: dict[str, list[Input]] = {}
-    for source in inputs_of(options, name):
+    for source in inputs:
         relation, _, types = source.tag.partition(":")
         if relation not in RELATIONS:
             value = f"{source.tag}={source}".removeprefix("=")
-            raise UsageError(f"--{name} {value} names no relation. Write sim=FILE or cor=FILE.")
+            raise UsageError(
+                f"--{source.option} {value} names no relation. Write sim=FILE or cor=FILE."
+            )
         files.setdefault(relation, []).append(replace(source, tag=types))
     return files

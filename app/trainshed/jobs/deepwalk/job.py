@@ -7,10 +7,12 @@ from trainshed.contract import Array, Batch, Model, Param, Tensor, Tensors, Term
 from trainshed.data import portable
 from trainshed.data.alias import AliasSampler
 from trainshed.data.epochs import PADDING
+from trainshed.data.graphs.graph import Graph
 from trainshed.data.graphs.walk_corpus import WalkCorpus
 from trainshed.data.randomness import key, streams
 from trainshed.data.readers.inputs import inputs_of
 from trainshed.formats.vectors import write_matrix
+from trainshed.jobs.common.link_scores import LinkFunction
 from trainshed.jobs.common.node_vectors import NodeVectors
 from trainshed.jobs.common.table_job import TableJob
 from trainshed.jobs.deepwalk.graph_walks import GraphWalks
@@ -19,7 +21,7 @@ from trainshed.nn.skipgram import safe_batch_size, safe_rate, skipgram_parameter
 
 
 class CorpusVectors(NodeVectors):
-    """For ready walks, which name the nodes in place of a graph."""
+    """For ready walks, whose steps stand for the graph."""
 
     options: DeepwalkOptions
 
@@ -27,8 +29,8 @@ class CorpusVectors(NodeVectors):
     def corpus(self) -> WalkCorpus:
         return WalkCorpus(inputs_of(self.options, "data"), self.options.walk_length)
 
-    def read_ids(self) -> list[str]:
-        return self.corpus.ids
+    def read_graph(self) -> Graph:
+        return self.corpus.graph()
 
     def baseline_graph(self) -> None:
         return None
@@ -48,6 +50,7 @@ class Deepwalk(TableJob):
         if "lr" in workspace.unset and options.optimizer == "sgd":
             safe_lr = safe_rate(self._noise_weights(), options.shared_negatives, options.lr)
             self.options = self.options.replace(lr=safe_lr)
+        self.options = self.nodes.fitted_to_parent(self.options)
 
     @cached_property
     def _source(self) -> GraphWalks | WalkCorpus:
@@ -90,6 +93,9 @@ class Deepwalk(TableJob):
         return {
             "loss": walk_loss(params["vectors"], params["contexts"], is_node, o.window, o.negatives)
         }
+
+    def link_function(self, model: Model) -> LinkFunction:
+        return self._against_noise(model, ["vectors"], ["contexts"])
 
     def export(self, model: Model, folder: Path) -> None:
         super().export(model, folder)

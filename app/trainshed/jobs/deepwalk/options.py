@@ -3,13 +3,23 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from trainshed.contract import Example, JobSpec, Trial, option
-from trainshed.contract.graph_options import GraphFormat, GraphOptions
+from trainshed.contract.graph_options import EdgePredictOptions, GraphFormat, TableOptions
 from trainshed.contract.options import flag
 
-_FOR_GRAPHS = ("directed", "hold_out", "meta", "node_types", "edge_types", "walks", "p", "q")
+_FOR_GRAPHS = (
+    "directed",
+    "hold_out",
+    "by_time",
+    "meta",
+    "node_types",
+    "edge_types",
+    "walks",
+    "p",
+    "q",
+)
 
 
-class DeepwalkOptions(GraphOptions):
+class DeepwalkOptions(TableOptions):
     cannot_use = ("precision", "features", "split")
 
     format: GraphFormat | Literal["walks"] = option(  # type: ignore[assignment]
@@ -20,7 +30,6 @@ class DeepwalkOptions(GraphOptions):
     window: int = option(10, "How far apart a pair's nodes may be.", ge=1)
     negatives: int = option(5, "How many negatives each pair counts.", ge=1)
     shared_negatives: int = option(24, "Negatives drawn for a walk; its pairs share them.", ge=1)
-    noise_exponent: float = option(0.75, "Negatives go by degree to this power.", ge=0, le=4)
     p: float = option(1, "node2vec: a step back weighs 1/p.", ge=1e-6, le=1e6)
     q: float = option(1, "node2vec: a step further out weighs 1/q.", ge=1e-6, le=1e6)
 
@@ -52,12 +61,16 @@ SPEC = JobSpec(
     presets={
         "paper": {"walks": 80, "walk_length": 40},
         "node2vec": {"walks": 10, "walk_length": 80},
+        "fast": {"spectral": 20, "walks": 1, "smooth": 1},
+        "best": {"spectral": 20, "smooth": 1},
     },
     example=Example("trainshed.data.examples:digit_graph"),
     scored_input="labels",
+    predict_options=EdgePredictOptions,
     trials=(
         Trial("uniform", _SMALL, "micro_f1", 0.5),
         Trial("node2vec", _SMALL | {"p": 0.5, "q": 2}, "micro_f1", 0.5),
+        Trial("spectral", _SMALL | {"spectral": 1, "smooth": 1, "dim": 16}, "micro_f1", 0.05),
         Trial("adam", _SMALL | {"optimizer": "adam", "lr": 0.01, "clip": 100}, "micro_f1", 0.5),
     ),
 )

@@ -1,6 +1,7 @@
 """What the network reads: the normalised adjacency matrix, and a row of features for each node."""
 
 import logging
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,30 +12,28 @@ from trainshed.data import portable
 from trainshed.data.graphs.graph import Graph
 from trainshed.data.graphs.graph_assets import (
     FEATURES_FILE,
-    GRAPH_FILE,
     load_features,
-    load_graph,
     save_features,
-    save_graph,
 )
 from trainshed.data.nodes.features import Features, read_user_features
 from trainshed.data.randomness import generator
-from trainshed.jobs.common.node_vectors import NodeVectors
 from trainshed.jobs.gcn.options import GcnOptions
 
 log = logging.getLogger(__name__)
 _RANDOM_WIDTH = 128
 
 
-def saved_inputs(
-    options: GcnOptions, nodes: NodeVectors, workspace: Workspace
-) -> tuple[Graph, Features]:
-    """Both are kept with the run: vectors are computed from them, not stored in parameters."""
-    graph = workspace.asset(GRAPH_FILE, lambda path: save_graph(path, nodes.graph))
-    features = workspace.asset(
-        FEATURES_FILE, lambda path: save_features(path, make_features(options, nodes.graph))
-    )
-    return load_graph(graph, nodes.ids), load_features(features)
+def saved_features(options: GcnOptions, graph: Graph, workspace: Workspace) -> Features:
+    """They are kept with the run: vectors are computed from them, not stored in parameters."""
+
+    def write(path: Path) -> None:
+        save_features(path, make_features(options, graph))
+
+    return load_features(workspace.asset(FEATURES_FILE, write))
+
+
+def feature_type(options: GcnOptions) -> str:
+    return options.feature_type or ("attribute" if options.features else "adjacency")
 
 
 def normalized_adjacency(graph: Graph) -> Any:
@@ -45,7 +44,7 @@ def normalized_adjacency(graph: Graph) -> Any:
 
 
 def make_features(options: GcnOptions, graph: Graph) -> Features:
-    kind = options.feature_type or ("attribute" if options.features else "adjacency")
+    kind = feature_type(options)
     if kind == "attribute":
         features = read_user_features(options, graph.ids, options.task == "classes")
     else:

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
@@ -22,24 +22,25 @@ from trainshed.contract.layer_options import widths
 from trainshed.data.epochs import Epochs
 from trainshed.data.nodes.node_lists import read_node_list
 from trainshed.data.readers.inputs import input_of
-from trainshed.errors import UsageError
 from trainshed.jobs.common.node_classes import NodeClasses
-from trainshed.jobs.common.node_vectors import NodeVectors
-from trainshed.jobs.gcn.inputs import normalized_adjacency, saved_inputs
+from trainshed.jobs.common.node_vectors import EmbedsNodes, NodeVectors
+from trainshed.jobs.gcn.inputs import feature_type, normalized_adjacency, saved_features
 from trainshed.jobs.gcn.network import embed, layer_parameters
 from trainshed.jobs.gcn.options import GcnOptions
 from trainshed.jobs.gcn.subgraphs import FixedNeighborhood, Neighborhoods, WholeGraph
 from trainshed.jobs.gcn.tasks import Classify, Reconstruct
 
 
-class Gcn:
+class Gcn(EmbedsNodes):
+    refreshes_export = False
+
     def __init__(self, options: GcnOptions, workspace: Workspace):
         o = options.suited_to_task(workspace.unset)
         labels = o.labels if o.task == "classes" else None
         # A probe of labels that were trained on would flatter the vectors.
         unprobed = o.model_copy(update={"labels": None}) if labels else o
-        self.nodes = NodeVectors(unprobed, workspace, cosine=False)
-        self._graph, features = saved_inputs(o, self.nodes, workspace)
+        self.nodes = NodeVectors(unprobed, workspace)
+        self._graph, features = self.nodes.graph, saved_features(o, self.nodes.graph, workspace)
         adjacency = normalized_adjacency(self._graph)
         self._widths = [features.shape[1], *widths(o.hidden), o.dim]
 
@@ -51,7 +52,9 @@ class Gcn:
             self.task = Classify(self._classes, o.dim)
         counted = workspace.asset("examples.txt", lambda path: path.write_text(str(len(self.task))))
         self._examples = int(counted.read_text())
-        self.options = o.suited_to_size(self._examples, workspace.unset)
+        self.options = self.nodes.fitted_to_parent(
+            o.suited_to_size(self._examples, workspace.unset)
+        )
 
         graph = adjacency, features, len(self._widths) - 1
         is_full_batch = self.options.batch_size >= self._examples
@@ -64,6 +67,10 @@ class Gcn:
 
     def parameters(self) -> dict[str, Param]:
         return layer_parameters(self._widths) | self.task.parameters()
+
+    def initial_values(self) -> Iterable[tuple[str, Array]]:
+        by_node = {"layer0.weight": 0} if feature_type(self.options) == "adjacency" else {}
+        return self.nodes.inherited(self.parameters(), by_node)
 
     def constants(self) -> Batch:
         return self.subgraphs.constants() | self._training_subgraphs.constants()
@@ -109,6 +116,9 @@ class Gcn:
         for piece, result in zip(pieces, results, strict=True):
             yield result[name][: len(piece)]
 
+    def vectors(self, model: Model) -> Iterator[Array]:
+        return self.outputs(model, "vectors")
+
     def _logits(self, model: Model, nodes: Array | None = None) -> Array:
         return np.concatenate(list(self.outputs(model, "logits", nodes)))
 
@@ -117,7 +127,7 @@ class Gcn:
 
     def evaluate(self, model: Model) -> dict[str, float]:
         scores = self._classes.scores(lambda n: self._logits(model, n)) if self._classes else {}
-        return scores | self.nodes.scores(self.outputs(model, "vectors"))
+        return scores | super().evaluate(model)
 
     def baselines(self) -> dict[str, Baseline]:
         return self.nodes.baselines() | (
@@ -125,13 +135,10 @@ class Gcn:
         )
 
     def export(self, model: Model, folder: Path) -> None:
-        self.nodes.export(self.outputs(model, "vectors"), folder)
+        super().export(model, folder)
         if self._classes:
             lines = self._classes.lines(self.nodes.ids, self._logits(model))
             (folder / "predictions.tsv").write_text("".join(f"{x}\n" for x in lines), "utf-8")
-
-    def showcase(self, model: Model) -> str:
-        return self.nodes.showcase(self.outputs(model, "vectors"))
 
     def figures(self, model: Model) -> Figures:
         if self._classes:
@@ -145,7 +152,7 @@ class Gcn:
 
     def predict(self, model: Model, request: NodePredictOptions) -> Iterator[str]:
         if not self._classes:
-            raise UsageError("This run learnt no labels. Its vectors are in its export folder.")
+            return super().predict(model, request)
         rows = read_node_list(input_of(request, "data"), self.nodes.ids)
         ids = [self.nodes.ids[n] for n in rows]
         return self._classes.lines(ids, self._logits(model, rows), request)

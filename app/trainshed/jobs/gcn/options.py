@@ -14,6 +14,7 @@ _PRIOR = 0.7  # the weight decay, times the nodes to train on: more labels need 
 
 class GcnOptions(GraphOptions):
     cannot_use = ("precision", "node_types")
+    inherited = ("dim", "hidden", "feature_type", "normalize")
 
     task: Literal["classes", "edges"] | None = option(
         None, "What to learn. Default: classes if there are --labels. With edges, they only score."
@@ -40,13 +41,15 @@ class GcnOptions(GraphOptions):
             raise ValueError("--feature-type attribute needs --features")
         if self.task == "classes" and not self.labels and self.data != ["example"]:
             raise ValueError("--task classes needs --labels")
+        if self.init and self.feature_type == "random":
+            raise ValueError("--feature-type random is drawn anew, so --init has nothing to keep")
         if self.split and (self.task == "edges" or not (self.labels or self.data == ["example"])):
             raise ValueError("--split is for learning --labels. --hold-out keeps edges back")
         return self
 
     def suited_to_task(self, unset: Collection[str]) -> Self:
         task = self.task or ("classes" if self.labels else "edges")
-        defaults = _FOR_EDGES if task == "edges" else {}
+        defaults = _FOR_EDGES | ({"hold_out": 0} if self.test else {}) if task == "edges" else {}
         return self.replace(task=task, **{k: v for k, v in defaults.items() if k in unset})
 
     def suited_to_size(self, examples: int, unset: Collection[str]) -> Self:

@@ -5,7 +5,15 @@ from trainshed.jobs.graphsage.options import GraphsageOptions
 from trainshed.jobs.graphsage.supervised import SupervisedSage
 from trainshed.jobs.graphsage.unsupervised import UnsupervisedSage
 
-_FOR_LINKS = ("hold_out", "negatives", "shared_negatives", "loss", "context_encoder")
+_FOR_LINKS = (
+    "hold_out",
+    "test",
+    "by_time",
+    "negatives",
+    "shared_negatives",
+    "loss",
+    "context_encoder",
+)
 
 
 def graphsage(options: GraphsageOptions, workspace: Workspace) -> SupervisedSage | UnsupervisedSage:
@@ -16,7 +24,7 @@ def graphsage(options: GraphsageOptions, workspace: Workspace) -> SupervisedSage
     if options.unsupervised:
         if options.split or options.valid_types:
             raise UsageError("--split and --valid-types are for training on --labels.")
-        if "hold_out" in workspace.unset:
+        if "hold_out" in workspace.unset and not options.test:
             options = options.replace(hold_out=0.1)
         return UnsupervisedSage(options, workspace)
     if not has_labels:

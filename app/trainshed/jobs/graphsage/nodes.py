@@ -13,11 +13,12 @@ from trainshed.data.graphs.euler_input import euler_input
 from trainshed.data.graphs.graph import Graph
 from trainshed.data.graphs.graph_assets import GRAPH_FILE, load_graph, save_arrays, save_graph
 from trainshed.data.graphs.graph_files import read_graph
+from trainshed.data.graphs.periods import training_inputs
 from trainshed.data.nodes.features import Features, read_user_features
 from trainshed.data.nodes.labels import Labels, read_labels
 from trainshed.data.nodes.node_ids import load_ids, save_ids
 from trainshed.data.nodes.node_inputs import NodeInputs, Surroundings
-from trainshed.data.readers.inputs import input_of, inputs_of
+from trainshed.data.readers.inputs import input_of
 from trainshed.errors import InputError
 from trainshed.formats.vectors import IDS_FILE
 from trainshed.jobs.graphsage.options import GraphsageOptions
@@ -61,7 +62,7 @@ class Nodes:
     def _read_graph(self) -> Graph:
         if not self.euler:
             o = self._options
-            return read_graph(inputs_of(o, "data"), o.format, o.directed)
+            return read_graph(training_inputs(o), o.format, o.directed)
         graph = self.euler.graph()
         if not graph.edges:
             remedy = "List each node's edges under neighbor"

@@ -1,7 +1,7 @@
 """GraphSAGE with labels: a dense layer on each root's vector gives its classes."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -21,18 +21,19 @@ from trainshed.contract import (
     Workspace,
 )
 from trainshed.contract.graph_options import type_numbers
+from trainshed.contract.search import SearchRequest, SearchSpace
 from trainshed.data.graphs.roots import Roots
 from trainshed.data.nodes.labels import Labels
 from trainshed.data.nodes.node_inputs import Surroundings
 from trainshed.data.nodes.splits import Split
 from trainshed.data.randomness import generator, key
 from trainshed.errors import UsageError
-from trainshed.formats.vectors import write_vectors
+from trainshed.jobs.common.new_nodes import vector_lines
 from trainshed.jobs.common.node_classes import NodeClasses
 from trainshed.jobs.common.sage_encoder import SageEncoder
+from trainshed.jobs.graphsage.kept_vectors import KeptVectors
 from trainshed.jobs.graphsage.nodes import Nodes
 from trainshed.jobs.graphsage.options import GraphsageOptions, SagePredictOptions
-from trainshed.jobs.graphsage.unseen import Unseen, vector_lines
 from trainshed.nn.layers import dense, dense_parameters
 
 log = logging.getLogger(__name__)
@@ -78,8 +79,9 @@ class SupervisedSage:
     def __init__(self, options: GraphsageOptions, workspace: Workspace):
         self.options, self.nodes = options, Nodes(options, workspace)
         self.classes = TypedClasses(options, self.nodes, workspace)
+        self.output = KeptVectors(options, self.nodes, workspace)
         if workspace.unset:
-            self.options = self._fitted(workspace.unset)
+            self.options = self.output.fitted_to_parent(self._fitted(workspace.unset))
         self.encoder = SageEncoder("encoder", self.options, self.nodes.inputs)
 
     def _fitted(self, unset: frozenset[str]) -> GraphsageOptions:
@@ -101,6 +103,9 @@ class SupervisedSage:
     def parameters(self) -> dict[str, Param]:
         head = dense_parameters("classes", self.options.dim, len(self.classes.names))
         return self.encoder.parameters() | head
+
+    def initial_values(self) -> Iterable[tuple[str, Array]]:
+        return self.output.inherited(self.parameters())
 
     def epoch_size(self) -> int:
         return len(self._roots)
@@ -127,16 +132,17 @@ class SupervisedSage:
         return self.classes.selection()
 
     def evaluate(self, model: Model) -> dict[str, float]:
-        return self.classes.scores(lambda nodes: self._logits(model, self.nodes.whole, nodes))
+        scores = self.classes.scores(lambda nodes: self._logits(model, self.nodes.whole, nodes))
+        return scores | self.output.drift(partial(self.output.encoded, model, self.encoder))
 
     def baselines(self) -> dict[str, Baseline]:
         return self.classes.baselines(self.nodes.graph)
 
     def export(self, model: Model, folder: Path) -> None:
-        everyone = np.arange(len(self.nodes.ids))
-        write_vectors(
-            folder, self.nodes.ids, self.encoder.vectors(model, self.nodes.whole, everyone)
-        )
+        self.output.export(self.output.encoded(model, self.encoder), folder)
+
+    def showcase(self, model: Model) -> str:
+        return self.output.parent.summary() if self.output.parent else ""
 
     def figures(self, model: Model) -> Figures:
         return self.classes.figures(partial(self._logits, model, self.nodes.whole))
@@ -149,9 +155,12 @@ class SupervisedSage:
         return {"savedmodel": as_saved_model}
 
     def predict(self, model: Model, request: SagePredictOptions) -> Iterator[str]:
-        unseen = Unseen.read(request, self.options, self.nodes)
+        unseen = self.output.unseen(request)
         if request.vectors:
             vectors = self.encoder.vectors(model, unseen.around, unseen.rows)
             return vector_lines(unseen.ids, vectors, request.header)
         logits = self._logits(model, unseen.around, unseen.rows)
         return self.classes.lines(unseen.ids, logits, request)
+
+    def search_space(self, model: Model, request: SearchRequest) -> SearchSpace:
+        return self.output.encoded_space(model, request, self.encoder, None)

@@ -1,27 +1,24 @@
 """`predict`: joins a file's nodes and edges to the graph that a run was trained on."""
 
 import logging
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse
 
 from trainshed.contract import Array
 from trainshed.data.epochs import PADDING
-from trainshed.data.graphs.edge_files import read_edges
 from trainshed.data.graphs.euler import read_euler
 from trainshed.data.graphs.euler_graph import EulerGraph
 from trainshed.data.graphs.euler_meta import is_euler
 from trainshed.data.graphs.graph import Graph
-from trainshed.data.graphs.graph_union import among, overlaid, unite_ids
-from trainshed.data.graphs.typed_graph import read_typed_graph
+from trainshed.data.graphs.graph_union import among, overlaid, picking, unite_ids
+from trainshed.data.graphs.schema import Schema
 from trainshed.data.nodes.features import Features, read_features
-from trainshed.data.nodes.node_ids import number_ids
 from trainshed.data.nodes.node_inputs import NodeInputs, Surroundings
 from trainshed.data.readers.inputs import input_of
 from trainshed.errors import InputError, UsageError
-from trainshed.formats.tsv import tsv_line
+from trainshed.jobs.common.new_nodes import read_named
 from trainshed.jobs.graphsage.nodes import Nodes
 from trainshed.jobs.graphsage.options import GraphsageOptions, SagePredictOptions
 
@@ -35,13 +32,16 @@ class Unseen:
     around: Surroundings
 
     @classmethod
-    def read(cls, request: SagePredictOptions, options: GraphsageOptions, run: Nodes) -> "Unseen":
-        paths, euler = input_of(request, "data").paths, None
+    def read(
+        cls, request: SagePredictOptions, options: GraphsageOptions, run: Nodes, schema: Schema
+    ) -> "Unseen":
+        source = schema.tagged(input_of(request, "data"))
+        paths, euler = source.paths, None
         if request.format == "euler" or (request.format == "auto" and is_euler(paths[0])):
             euler = read_euler(paths)
             graph, order = euler.graph(), np.arange(len(euler.ids))
         else:
-            graph, order = _read_edges(request, run.graph.directed)
+            graph, order = read_named(source, request.format, run.graph.directed)
         ids, (old, rows) = unite_ids([] if request.alone else run.ids, graph.ids)
         if not request.alone:
             graph = overlaid(among(run.graph, ids, old), among(graph, ids, rows))
@@ -81,20 +81,6 @@ def _require_known_neighbors(
         log.warning(message, count, graph.ids[is_known.argmin()])
 
 
-def _read_edges(request: SagePredictOptions, directed: bool) -> tuple[Graph, Array]:
-    """The graph, which may have no edge, and its nodes in the order that they are first named."""
-    if (source := input_of(request, "data")).tag:
-        graph = read_typed_graph([source], request.format, directed)
-        return graph, np.arange(graph.nodes)
-    edges = read_edges(source, request.format)
-    ids, (sources, targets, others) = number_ids(edges.sources, edges.targets, edges.other_sources)
-    named = np.concatenate([others, np.column_stack([sources, targets]).ravel()])
-    graph = Graph.from_edges(ids, sources, targets, edges.weights, directed)
-    if edges.weights is not None and graph.weights is None:  # equal here, but not to the run's
-        graph = replace(graph, weights=np.full(len(graph.neighbors), edges.weights.max(initial=0)))
-    return graph, np.argsort(np.unique(named, return_index=True)[1])
-
-
 def _given_features(
     request: SagePredictOptions,
     options: GraphsageOptions,
@@ -111,7 +97,7 @@ def _given_features(
     if slot.shape[1] != width:
         problem = f"float slot {options.feature_slot} has {slot.shape[1]} numbers"
         raise InputError(euler.path, problem, f"The run has {width}")
-    return _placed(rows, np.ones(len(rows), np.float32), len(ids)) @ slot
+    return picking(rows, len(ids)).T @ slot
 
 
 def _merged(
@@ -125,19 +111,5 @@ def _merged(
     if count := (lacking & is_new).sum():
         example = ids[(lacking & is_new).argmax()]
         log.warning("%d new nodes, such as %r, have no features other than 0.", count, example)
-    kept = _placed(old, lacking[old].astype(np.float32), len(ids)) @ known[: len(old)]
+    kept = picking(np.where(lacking[old], old, -1), len(ids)).T @ known[: len(old)]
     return (kept + given).tocsr() if scipy.sparse.issparse(known) else kept + given.toarray()
-
-
-def _placed(rows: Array, factors: Array, height: int) -> Features:
-    """The matrix that moves row `n` to `rows[n]`."""
-    return scipy.sparse.csr_array((factors, (rows, np.arange(len(rows)))), (height, len(rows)))
-
-
-def vector_lines(ids: list[str], slices: Iterable[Array], header: bool) -> Iterator[str]:
-    """Tab-separated: a node, then its vector."""
-    vectors = (vector for vectors in slices for vector in vectors)
-    for number, (id_, vector) in enumerate(zip(ids, vectors, strict=True)):
-        if header and not number:
-            yield tsv_line(["id", *(f"v{n}" for n in range(len(vector)))])
-        yield tsv_line([id_, *vector.astype(str)])

@@ -1,7 +1,7 @@
 """GraphSAGE without labels: each root is to rank one of its neighbours above random nodes."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -18,36 +18,21 @@ from trainshed.contract import (
     Terms,
     Workspace,
 )
-from trainshed.data.graphs.graph import Graph
+from trainshed.contract.search import SearchRequest, SearchSpace
 from trainshed.data.graphs.link_split import without_pairs
 from trainshed.data.graphs.roots import Roots
-from trainshed.data.nodes.labels import Labels
 from trainshed.data.nodes.node_inputs import Surroundings
 from trainshed.data.randomness import key
 from trainshed.errors import UsageError
-from trainshed.jobs.common.node_vectors import NodeVectors
+from trainshed.jobs.common.link_scores import LinkFunction
+from trainshed.jobs.common.new_nodes import vector_lines
 from trainshed.jobs.common.sage_links import LinkModel, ranking_of
+from trainshed.jobs.graphsage.kept_vectors import KeptVectors
 from trainshed.jobs.graphsage.nodes import Nodes
 from trainshed.jobs.graphsage.options import GraphsageOptions, SagePredictOptions
-from trainshed.jobs.graphsage.unseen import Unseen, vector_lines
 from trainshed.scoring.ranks import Ranking, by_popularity, mrr
 
 _FEWEST_STEPS = 300
-
-
-class KeptVectors(NodeVectors):
-    """Of the graph that the run keeps, so that scoring it again needs no edge file."""
-
-    def __init__(self, options: GraphsageOptions, nodes: Nodes, workspace: Workspace):
-        self._nodes = nodes
-        super().__init__(options, workspace, cosine=options.context_encoder)
-
-    @cached_property
-    def whole_graph(self) -> Graph:
-        return self._nodes.graph
-
-    def read_labels(self) -> Labels | None:
-        return self._nodes.read_labels()
 
 
 class UnsupervisedSage:
@@ -58,11 +43,12 @@ class UnsupervisedSage:
         if unset := workspace.unset - {"select_every"}:
             options = options.sparing(unset, self._training.graphs[0].edges)
             self.options = options.long_enough(unset, self.epoch_size(), _FEWEST_STEPS)
+            self.options = self.output.fitted_to_parent(self.options)
 
     @cached_property
     def _training(self) -> Surroundings:
-        graph, links = self.nodes.training_graph, self.output.links
-        return Surroundings([without_pairs(graph, links[0]) if links else graph], self.nodes.inputs)
+        graph = without_pairs(self.nodes.training_graph, self.output.held["test"])
+        return Surroundings([graph], self.nodes.inputs)
 
     @cached_property
     def _weights(self) -> Array:
@@ -79,10 +65,13 @@ class UnsupervisedSage:
     def _ranking(self) -> Ranking | None:
         graph, links = self.nodes.graph, self.output.links
         linked = np.flatnonzero(graph.degrees + graph.in_weights)
-        return ranking_of(links[0], graph, linked, self.options.seed) if links else None
+        return ranking_of(links.held.pairs, graph, linked, self.options.seed) if links else None
 
     def parameters(self) -> dict[str, Param]:
         return self.link.parameters()
+
+    def initial_values(self) -> Iterable[tuple[str, Array]]:
+        return self.output.inherited(self.parameters())
 
     def epoch_size(self) -> int:
         self.output.check()
@@ -100,9 +89,6 @@ class UnsupervisedSage:
         loss, rank = self.link.terms(batch, *self.link.encode(params, batch, key))
         return {"loss": loss, "mrr": rank}
 
-    def _vectors(self, model: Model, around: Surroundings) -> Iterator[Array]:
-        yield from self.link.target.vectors(model, around, np.arange(len(self.nodes.ids)))
-
     def evaluate(self, model: Model) -> dict[str, float]:
         around, scores = Surroundings([self.output.graph], self.nodes.inputs), {}
         if ranking := self._ranking:
@@ -111,7 +97,12 @@ class UnsupervisedSage:
             )
             shares = self.link.shares_ahead(model, around, ranking, query_nodes)
             scores["mrr"] = mrr(shares, self.options.negatives)
-        return scores | self.output.scores(self._vectors(model, around))
+        everyone = np.arange(len(self.nodes.ids))
+        vectors, contexts = (
+            partial(encoder.vectors, model, around, everyone)
+            for encoder in (self.link.target, self.link.context)
+        )
+        return scores | self.output.scores(vectors, LinkFunction(vectors, contexts))
 
     def baselines(self) -> dict[str, Baseline]:
         found = self.output.baselines()
@@ -121,10 +112,10 @@ class UnsupervisedSage:
         return found
 
     def export(self, model: Model, folder: Path) -> None:
-        self.output.export(self._vectors(model, self.nodes.whole), folder)
+        self.output.export(self.output.encoded(model, self.link.target), folder)
 
     def showcase(self, model: Model) -> str:
-        return self.output.showcase(self._vectors(model, self.nodes.whole))
+        return self.output.showcase(self.output.encoded(model, self.link.target))
 
     def figures(self, model: Model) -> Figures:
         return self.output.figures()
@@ -132,6 +123,9 @@ class UnsupervisedSage:
     def predict(self, model: Model, request: SagePredictOptions) -> Iterator[str]:
         if request.probabilities:
             raise UsageError("This run learnt no classes. Leave --probabilities out.")
-        unseen = Unseen.read(request, self.options, self.nodes)
+        unseen = self.output.unseen(request)
         vectors = self.link.target.vectors(model, unseen.around, unseen.rows)
         return vector_lines(unseen.ids, vectors, request.header)
+
+    def search_space(self, model: Model, request: SearchRequest) -> SearchSpace:
+        return self.output.encoded_space(model, request, self.link.target, self.link.context)

@@ -3,9 +3,10 @@ from functools import cached_property
 import numpy as np
 import tensorflow as tf
 
-from trainshed.contract import Array, Batch, Param, Tensor, Tensors, Term, Terms, Workspace
+from trainshed.contract import Array, Batch, Model, Param, Tensor, Tensors, Term, Terms, Workspace
 from trainshed.data.epochs import PADDING
 from trainshed.data.randomness import generator, key, streams
+from trainshed.jobs.common.link_scores import LinkFunction
 from trainshed.jobs.common.table_job import TableJob
 from trainshed.jobs.hetero_walk.metapaths import make_guide
 from trainshed.jobs.hetero_walk.options import HeteroWalkOptions
@@ -26,6 +27,7 @@ class HeteroWalk(TableJob):
         self.options, self.nodes = options, TypedVectors(options, workspace)
         if "batch_size" in workspace.unset:
             self.options = options.replace(batch_size=self._safe_batch_size())
+        self.options = self.nodes.fitted_to_parent(self.options)
 
     @cached_property
     def _walks(self) -> TypedWalks:
@@ -65,6 +67,9 @@ class HeteroWalk(TableJob):
         keys = streams(key(o.seed, "noise"), serials)
         others, weights = self._noise.contrast(roots, visited, keys, o.negatives)
         return {"contexts": roots, "biases": roots, "vectors": others, "weights": weights}
+
+    def link_function(self, model: Model) -> LinkFunction:
+        return self._against_noise(model, ["contexts"], ["vectors"], source_bias="biases")
 
     def loss(self, params: Tensors, batch: Tensors, key: Tensor) -> Terms:
         o, weights = self.options, batch["weights"]

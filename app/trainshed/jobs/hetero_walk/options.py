@@ -3,10 +3,10 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from trainshed.contract import Example, JobSpec, Role, Trial, option
-from trainshed.contract.graph_options import GraphOptions
+from trainshed.contract.graph_options import EdgePredictOptions, TableOptions
 
 
-class HeteroWalkOptions(GraphOptions):
+class HeteroWalkOptions(TableOptions):
     cannot_use = ("precision", "features", "split", "meta", "node_types", "edge_types")
 
     walks: int = option(2, "Walks from each root.", ge=1, le=1000)
@@ -21,7 +21,6 @@ class HeteroWalkOptions(GraphOptions):
         "metatree", "Follow the meta-paths in order, or take any step that one of them takes."
     )
     negatives: int = option(5, "Negatives for each type that a root's walks meet.", ge=1, le=1000)
-    noise_exponent: float = option(0.75, "Negatives go by degree to this power.", ge=0, le=4)
     penalty: float = option(0.07, "Weight of the squared lengths of visited vectors.", ge=0)
 
     @model_validator(mode="after")
@@ -54,6 +53,7 @@ SPEC = JobSpec(
     },
     example=Example("trainshed.jobs.hetero_walk.example:images_and_pixels", {"dim": 64}),
     scored_input="labels",
+    predict_options=EdgePredictOptions,
     trials=(
         Trial("schema", _SHORT, "micro_f1", 0.3),
         Trial("metapaths", _SHORT | _GUIDED, "micro_f1", 0.2),

@@ -6,27 +6,22 @@ from pathlib import Path
 
 from trainshed.contract import Array
 from trainshed.data.graphs.graph import Graph
-from trainshed.data.graphs.link_split import sample_non_edges
+from trainshed.data.graphs.periods import training_inputs
 from trainshed.data.graphs.typed_graph import NodeTypes, bare_ids, read_typed_graph
-from trainshed.data.readers.inputs import inputs_of
 from trainshed.formats.vectors import read_slices, write_vectors
 from trainshed.jobs.common.node_vectors import NodeVectors
 
 
 class TypedVectors(NodeVectors):
+    is_typed = True
+
     @cached_property
     def types(self) -> NodeTypes:
         return NodeTypes.of_ids(self.ids)
 
     def read_graph(self) -> Graph:
         o = self.options
-        return read_typed_graph(inputs_of(o, "data"), o.format, o.directed)
-
-    def non_edges_like(self, edges: Array) -> Array:
-        """Of the same two types as each edge; else types alone would tell the two apart."""
-        types, bounds = self.types.of(edges), self.types.bounds
-        among = bounds[types], bounds[types + 1]
-        return sample_non_edges(self.whole_graph, len(edges), self.options.seed, "non-edges", among)
+        return read_typed_graph(training_inputs(o), o.format, o.directed)
 
     def export(self, slices: Iterable[Array], folder: Path) -> None:
         super().export(slices, folder)

@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from trainshed.contract import Array, Batch, Model, Param, Tensor, Tensors, Term, Terms, Workspace
 from trainshed.data.epochs import PADDING
+from trainshed.jobs.common.link_scores import LinkFunction
 from trainshed.jobs.common.node_vectors import NodeVectors
-from trainshed.jobs.common.table_job import TableJob
+from trainshed.jobs.common.table_job import TableJob, side_by_side
 from trainshed.jobs.line.edges import EdgeSampler
 from trainshed.jobs.line.options import LineOptions
 from trainshed.nn.initializers import uniform, zeros
@@ -29,6 +30,7 @@ class Line(TableJob):
         if "batch_size" in workspace.unset:
             safe = self._edges.safe_batch_size(options.batch_size)
             self.options = self.options.replace(batch_size=safe)
+        self.options = self.nodes.fitted_to_parent(self.options)
 
     @cached_property
     def _edges(self) -> EdgeSampler:
@@ -72,16 +74,19 @@ class Line(TableJob):
             )
         return terms
 
-    def vectors(self, model: Model) -> Iterator[Array]:
+    def _trained_vectors(self, model: Model) -> Iterator[Array]:
         o = self.options
-        if o.order != 3:
-            yield from model.slices("first" if o.order == 1 else "vectors")
-            return
-        done = 0
-        for first in model.slices("first"):
-            halves = [first, model.rows("vectors", done + np.arange(len(first)))]
-            yield np.hstack([unit_length(half) if o.normalize else half for half in halves])
-            done += len(first)
+        for rows in side_by_side(model, self._tables("vectors")):
+            halves = np.split(rows, [o.dim // 2], axis=1)
+            yield np.hstack(list(map(unit_length, halves))) if o.normalize else rows
+
+    def link_function(self, model: Model) -> LinkFunction:
+        sources, targets = self._tables("vectors"), self._tables("contexts")
+        bias = "biases" if self.options.order > 1 else None
+        return self._against_noise(model, sources, targets, target_bias=bias)
+
+    def _tables(self, second_order: str) -> list[str]:
+        return [name for name in ("first", second_order) if name in self.parameters()]
 
 
 def _edge_loss(sources: Tensor, others: Tensor, biases: Tensor, other_rows: Tensor) -> Term:

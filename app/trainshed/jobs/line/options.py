@@ -3,17 +3,17 @@ from typing import Self
 from pydantic import model_validator
 
 from trainshed.contract import Example, JobSpec, Trial, option
-from trainshed.contract.graph_options import GraphOptions
+from trainshed.contract.graph_options import EdgePredictOptions, TableOptions
 
 
-class LineOptions(GraphOptions):
+class LineOptions(TableOptions):
     cannot_use = ("precision", "features", "split")
+    inherited = ("dim", "order", "normalize")
 
     order: int = option(
         3, "Keep near: 1, linked nodes; 2, nodes linked alike; 3, both.", ge=1, le=3
     )
     negatives: int = option(5, "Negatives drawn for each edge.", ge=1, le=1000)
-    noise_exponent: float = option(0.75, "Negatives go by degree to this power.", ge=0, le=4)
     normalize: bool = option(False, "Under order 3, scale each half to length 1 before joining.")
 
     @model_validator(mode="after")
@@ -44,6 +44,7 @@ SPEC = JobSpec(
     },
     example=Example("trainshed.data.examples:digit_graph"),
     scored_input="labels",
+    predict_options=EdgePredictOptions,
     trials=(
         Trial("both", _SMALL | {"normalize": True}, "micro_f1", 0.3),
         Trial("first", _SMALL | {"order": 1, "hold_out": 0.1}, "link_auc", 0.2),

@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 
 from trainshed.contract import (
@@ -13,12 +13,13 @@ from trainshed.contract import (
     Workspace,
 )
 from trainshed.data.epochs import PADDING, Epochs, in_order
-from trainshed.data.graphs.graph_assets import GRAPH_FILE, load_graph, save_graph
+from trainshed.jobs.common.link_scores import LinkFunction
 from trainshed.jobs.common.node_vectors import EmbedsNodes, NodeVectors
 from trainshed.jobs.sdne.network import AutoEncoder
 from trainshed.jobs.sdne.options import SdneOptions
 from trainshed.jobs.sdne.rbm import Rbm
 from trainshed.jobs.sdne.rows import Rows
+from trainshed.jobs.sdne.sampled import SampledAutoEncoder, SampledRows
 from trainshed.nn.sparse import Sparse
 
 _ENCODED_AT_ONCE = 4096
@@ -26,15 +27,20 @@ _ENCODED_AT_ONCE = 4096
 
 class Sdne(EmbedsNodes):
     def __init__(self, options: SdneOptions, workspace: Workspace):
-        self.options = options = options.suited_to_activation(workspace.unset)
-        self.nodes = NodeVectors(options, workspace)
-        saved = workspace.asset(GRAPH_FILE, lambda path: save_graph(path, self.nodes.graph))
-        graph = load_graph(saved, self.nodes.ids)
-        self._rows, self._count = Rows(graph), graph.nodes
-        self.network = AutoEncoder(options, graph.nodes, graph.degrees.mean() / graph.nodes)
+        self.nodes, unset = NodeVectors(options, workspace), workspace.unset
+        graph = self.nodes.graph
+        options = options.suited_to_activation(unset).suited_to_size(graph.nodes, unset)
+        self.options = self.nodes.fitted_to_parent(options)
+        self._rows, self._count = (SampledRows if options.zeros else Rows)(graph), graph.nodes
+        network = SampledAutoEncoder if options.zeros else AutoEncoder
+        self.network = network(options, graph.nodes, graph.degrees.mean() / graph.nodes)
 
     def parameters(self) -> dict[str, Param]:
         return self.network.parameters()
+
+    def initial_values(self) -> Iterable[tuple[str, Array]]:
+        by_node = {"encoder0.weight": 0, "decoder0.weight": 1, "decoder0.bias": 0}
+        return self.nodes.inherited(self.parameters(), by_node)
 
     def epoch_size(self) -> int:
         self.nodes.check()
@@ -62,9 +68,18 @@ class Sdne(EmbedsNodes):
 
     def forward(self, params: Tensors, batch: Tensors) -> Tensors:
         rows = Sparse.of(batch, "rows", min(self._count, _ENCODED_AT_ONCE))
-        return {"vectors": self.network.encode(params, rows)}
+        codes = self.network.encode(params, rows)
+        return {"vectors": codes, "queries": self.network.last_hidden(params, codes)}
 
     def vectors(self, model: Model) -> Iterator[Array]:
+        return self._outputs(model, "vectors")
+
+    def link_function(self, model: Model) -> LinkFunction:
+        """The decoder's last layer, before its activation."""
+        queries = partial(self._outputs, model, "queries")
+        return LinkFunction(queries, lambda: [self.network.last_layer(model)])
+
+    def _outputs(self, model: Model, name: str) -> Iterator[Array]:
         groups = list(in_order(self._count, _ENCODED_AT_ONCE))
-        outputs = model.run(self.forward, map(self._rows.of, groups))
-        return (out["vectors"][n != PADDING] for n, out in zip(groups, outputs, strict=True))
+        outputs = model.run(self.forward, map(self._rows.to_encode, groups))
+        return (out[name][n != PADDING] for n, out in zip(groups, outputs, strict=True))

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from trainshed.contract import Array, Param, Tensor, Tensors, Term, Terms
+from trainshed.contract import Array, Model, Param, Tensor, Tensors, Term, Terms
 from trainshed.contract.layer_options import widths
 from trainshed.jobs.sdne.options import SdneOptions
 from trainshed.nn.initializers import constant, glorot
@@ -49,27 +49,44 @@ class AutoEncoder:
             h = self._activate(h @ params[f"encoder{n}.weight"] + params[f"encoder{n}.bias"])
         return h
 
-    def decode(self, params: Tensors, h: Tensor) -> Tensor:
-        for n in reversed(self.layers):
+    def _decode(self, params: Tensors, h: Tensor) -> Tensor:
+        """All but the last layer."""
+        for n in reversed(self.layers[1:]):
             h = self._activate(dense(params, f"decoder{n}", h))
         return h
+
+    def last_hidden(self, params: Tensors, codes: Tensor) -> Tensor:
+        """With a column of ones, for `last_layer`'s biases."""
+        return tf.pad(self._decode(params, codes), [[0, 0], [0, 1]], constant_values=1)
+
+    def last_layer(self, model: Model) -> Array:
+        return np.column_stack([model.read("decoder0.weight").T, model.read("decoder0.bias")])
+
+    def _second_order(self, params: Tensors, batch: Tensors, hidden: Tensor) -> Tensor:
+        rows = Sparse.of(batch, "rows", hidden.shape[0]).to_dense(self.widths[0])
+        rebuilt = self._activate(dense(params, "decoder0", hidden))
+        errors = (rebuilt - rows) * (1 + (self._options.beta - 1) * rows)
+        return tf.reduce_sum(batch["mask"][:, None] * tf.square(errors))
+
+    def _size(self, params: Tensors, batch: Tensors) -> Tensor:
+        dense_names = (name for name, param in self.parameters().items() if not param.table)
+        return sum(tf.nn.l2_loss(params[name]) for name in dense_names)
 
     def loss(self, params: Tensors, batch: Tensors) -> Terms:
         """The paper's sums, each divided by the number of nodes in the batch."""
         o, (own, everyone) = self._options, batch["pairs"].shape
         codes = self.encode(params, Sparse.of(batch, "all_rows", everyone))
-        rows = Sparse.of(batch, "rows", own).to_dense(self.widths[0])
-        errors = (self.decode(params, codes[:own]) - rows) * (1 + (o.beta - 1) * rows)
-        second_order = tf.reduce_sum(batch["mask"][:, None] * tf.square(errors))
+        second_order = self._second_order(params, batch, self._decode(params, codes[:own]))
 
         lengths = tf.reduce_sum(tf.square(codes), axis=1)
         products = tf.matmul(codes[:own], codes, transpose_b=True)
         first_order = tf.reduce_sum(batch["pairs"] * (lengths[:own, None] + lengths - 2 * products))
 
         count = tf.reduce_sum(batch["mask"])
-        size = sum(tf.nn.l2_loss(params[name]) for name in self.parameters())
         return {
             "second_order": Term(second_order, count, o.gamma),
             "first_order": Term(first_order, count, o.alpha),
-            "penalty": Term(size, 1, o.reg / min(o.batch_size, self.widths[0])),
+            "penalty": Term(
+                self._size(params, batch), 1, o.reg / min(o.batch_size, self.widths[0])
+            ),
         }

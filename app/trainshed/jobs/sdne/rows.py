@@ -23,6 +23,9 @@ class Rows:
     def of(self, nodes: Array, name: str = "rows", room: int | None = None) -> Batch:
         return entries(name, self._binary[nodes], room or self._room([nodes]))
 
+    def to_encode(self, nodes: Array) -> Batch:
+        return self.of(nodes)
+
     def alone(self, epochs: Epochs, options: Options, step: int, shard: int) -> Batch:
         """The shard's `rows`, and their `mask`."""
         return self._own(_nodes_by_shard(epochs, options, step), shard)
@@ -34,8 +37,16 @@ class Rows:
         """
         shards = _nodes_by_shard(epochs, options, step)
         everyone = np.concatenate(shards[shard:] + shards[:shard])
-        pairs = {"pairs": self._weights[shards[shard]][:, everyone].toarray()}
+        pairs = {"pairs": self._block(shards[shard], everyone)}
         return self._own(shards, shard) | self.of(everyone, "all_rows") | pairs
+
+    def _block(self, nodes: Array, others: Array) -> Array:
+        """The weights between them. SciPy would take a pass over all nodes to pick the columns."""
+        edges, order = self._weights[nodes].tocoo(), np.argsort(others)
+        places = order[np.minimum(others[order].searchsorted(edges.col), len(others) - 1)]
+        found, block = others[places] == edges.col, np.zeros((len(nodes), len(others)), np.float32)
+        block[edges.row[found], places[found]] = edges.data[found]
+        return block
 
     def _own(self, shards: list[Array], shard: int) -> Batch:
         mask = (shards[shard] != PADDING).astype(np.float32)

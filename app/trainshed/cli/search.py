@@ -1,0 +1,73 @@
+"""`neighbors` and `recommend`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from trainshed.api.places import open_run
+from trainshed.api.trained_run import TrainedRun
+from trainshed.cli.display import say
+from trainshed.cli.inference import new_file, write_whole
+from trainshed.cli.status import Run
+from trainshed.errors import UsageError
+from trainshed.formats.tsv import tsv_line
+
+_NEW = "Nodes that the run has not seen"
+
+
+def _text(help: str, panel: str | None = None) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(help=help, rich_help_panel=panel)
+    return option
+
+
+def _command(about: str, *, for_links: bool) -> Callable[..., None]:
+    def command(
+        run: Run,
+        node: Annotated[list[str] | None, typer.Argument(metavar="ID")] = None,
+        everyone: Annotated[bool, typer.Option("--all", help="Ask for every node.")] = False,
+        top: Annotated[int, typer.Option(min=1, help="How many to list for each.")] = 10,
+        out: Annotated[str | None, _text("A new TSV or .parquet file to write.")] = None,
+        type: Annotated[str | None, _text("List only nodes of this type.")] = None,
+        from_type: Annotated[str | None, _text("Ask only for nodes of this type.")] = None,
+        relation: Annotated[
+            str | None, _text("For decgcn: sim lists substitutes, and cor complements.")
+        ] = None,
+        approximate: Annotated[
+            bool, typer.Option("--approximate", help="Use an index, and report its recall.")
+        ] = False,
+        data: Annotated[list[str] | None, _text("Their edges, as for predict.", _NEW)] = None,
+        features: Annotated[str | None, _text("Their features.", _NEW)] = None,
+        columns: Annotated[str | None, _text("The columns to use, as in src,dst.", _NEW)] = None,
+        encoding: Annotated[str | None, _text("Of those files. Default: UTF-8.", _NEW)] = None,
+    ) -> None:
+        from trainshed.api import search  # Arrow is slow to import
+        from trainshed.formats.rankings import tsv_blocks, write_rankings
+
+        if (node and everyone) or not (node or everyone or data):
+            raise UsageError("Name some ids, or pass --all.")
+        new = {"data": "\n".join(data or ()), "features": features, "columns": columns}
+        new = {name: value for name, value in (new | {"encoding": encoding}).items() if value}
+        question = search.Question(
+            for_links, node or None, top, relation, type, from_type, approximate, new
+        )
+        folder = open_run(run)
+        answer = partial(search.search, folder, question, lambda: TrainedRun(folder))
+        if out:
+            with new_file(out) as path:
+                is_parquet = path.suffix.lower() in (".parquet", ".pq")
+                write_whole(path, partial(write_rankings, blocks=answer(), as_parquet=is_parquet))
+        elif len(node or ()) == 1 and not for_links:
+            for other, score in search.pairs(answer()):
+                say(tsv_line([other, f"{score:.4f}"]))
+        else:
+            for text in tsv_blocks(answer()):
+                say(text, end="")
+
+    command.__doc__ = about
+    return command
+
+
+neighbors = _command("List the nodes whose vectors are nearest to each node's.", for_links=False)
+recommend = _command("List each node's likeliest new links.", for_links=True)

@@ -1,0 +1,69 @@
+"""Scores a model's own link function on held-out links, beside counting rules."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from trainshed.contract import Array, Baseline, Options
+from trainshed.data.graphs.graph import Graph
+from trainshed.data.graphs.held_links import HeldLinks
+from trainshed.data.graphs.link_split import sample_non_edges
+from trainshed.data.graphs.schema import Schema
+from trainshed.scoring.links import link_auc, link_baseline
+from trainshed.scoring.recall import ByRule, TopRanking, top_baselines
+
+Slices = Callable[[], Iterable[Array]]  # of a row for every node, in order
+
+
+class LinkFunction(NamedTuple):
+    """A link's score is its source's query times its target's candidate."""
+
+    queries: Slices
+    candidates: Slices
+
+
+class LinkScores:
+    def __init__(self, held: HeldLinks, graph: Graph, schema: Schema, options: Options):
+        """`graph` has the links that were trained on."""
+        self.held, self._graph, self._schema, self._options = held, graph, schema, options
+
+    @cached_property
+    def non_edges(self) -> Array:
+        """Of the same two types as each edge; else types alone would tell the two apart."""
+        pairs, types, seed = self.held.pairs, self._schema.types, self._options.seed
+        among = types.bounds[types.of(pairs)], types.bounds[types.of(pairs) + 1]
+        return sample_non_edges(self._graph, len(pairs), seed, "non-edges", among, pairs)
+
+    @cached_property
+    def _ranking(self) -> TopRanking:
+        return TopRanking(self.held.asked, self._graph, self._schema, self._options.seed)
+
+    def of_top(self, function: LinkFunction) -> dict[str, float]:
+        queries = pick_rows(function.queries(), self._ranking.nodes)
+        return self._ranking.scores(queries, function.candidates, self._options.threads or 1)
+
+    def of_all(self, function: LinkFunction) -> dict[str, float]:
+        pairs = np.vstack([self.held.pairs, self.non_edges])
+        rows, places = np.unique(pairs, return_inverse=True)
+        queries, candidates = (pick_rows(slices(), rows) for slices in function)
+        pieces = np.array_split(places.reshape(-1, 2), 1 + len(pairs) // 4096)
+        scores = np.concatenate([(queries[p[:, 0]] * candidates[p[:, 1]]).sum(1) for p in pieces])
+        return {"link_auc": link_auc(*np.split(scores, 2))} | self.of_top(function)
+
+    def of_rules(self) -> ByRule:
+        return self._ranking.of_rules()
+
+    def baselines(self) -> dict[str, Baseline]:
+        auc = link_baseline(self._graph, self.held.pairs, self.non_edges)
+        return {"link_auc": auc} | top_baselines([self.of_rules()])
+
+
+def pick_rows(slices: Iterable[Array], rows: Array) -> Array:
+    """`rows` are ascending."""
+    picked, first = [], 0
+    for vectors in slices:
+        picked.append(vectors[rows[(rows >= first) & (rows < first + len(vectors))] - first])
+        first += len(vectors)
+    return np.concatenate(picked)

@@ -1,0 +1,128 @@
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import tensorflow as tf
+
+from trainshed.contract import (
+    Array,
+    Batch,
+    Model,
+    Param,
+    Selection,
+    Tensor,
+    Tensors,
+    Term,
+    Terms,
+    Workspace,
+)
+from trainshed.data.epochs import PADDING, Epochs
+from trainshed.data.graphs.graph import Graph
+from trainshed.data.graphs.held_links import HeldLinks
+from trainshed.data.graphs.link_split import without_pairs
+from trainshed.data.randomness import key, streams
+from trainshed.jobs.common.link_scores import LinkFunction, LinkScores
+from trainshed.jobs.common.node_vectors import EmbedsNodes, NodeVectors
+from trainshed.jobs.lightgcn.options import LightgcnOptions
+from trainshed.nn.contrast import contrast
+from trainshed.nn.initializers import normal
+from trainshed.nn.sparse import Sparse, entries, gather
+
+
+class Lightgcn(EmbedsNodes):
+    def __init__(self, options: LightgcnOptions, workspace: Workspace):
+        share = options.valid_share if options.select_every else 0
+        self.nodes = NodeVectors(options, workspace, share)
+        self._graph = without_pairs(self.nodes.graph, self.nodes.held["val"])
+        if "patience" in workspace.unset and not len(self.nodes.held["val"]):
+            options = options.replace(patience=0)
+        self.options = self.nodes.fitted_to_parent(options)
+        self._epochs = Epochs(self._graph.edges, self.options)
+
+    def parameters(self) -> dict[str, Param]:
+        return {"embeddings": Param((self._graph.nodes, self.options.dim), normal(0.1))}
+
+    def initial_values(self) -> Iterable[tuple[str, Array]]:
+        return self.nodes.inherited(self.parameters(), {"embeddings": 0})
+
+    def constants(self) -> Batch:
+        return _adjacency("training", self._graph) | _adjacency("whole", self.nodes.graph)
+
+    def epoch_size(self) -> int:
+        self.nodes.check()
+        return self._graph.edges
+
+    @cached_property
+    def _pairs(self) -> Array:
+        edges = np.column_stack([self._graph.sources(), self._graph.neighbors])
+        return np.asarray(edges[self.nodes.schema.is_forward(edges)])
+
+    def batch(self, step: int, shard: int) -> Batch:
+        numbers, schema = self._epochs.examples(step, shard), self.nodes.schema
+        users, items = self._pairs[numbers].T
+        among = schema.types.rows(schema.relations[0][1])
+        draws = streams(
+            key(self.options.seed, "noise", step, shard), np.arange(self.options.negatives)
+        )
+        negatives = among.start + (draws % np.uint64(among.stop - among.start)).astype(np.int32)
+        candidates = np.concatenate([np.where(numbers == PADDING, PADDING, items), negatives])
+        return {"users": users, "candidates": candidates.astype(np.int32)}
+
+    def _propagated(self, params: Tensors, graph: str) -> Tensor:
+        adjacency = Sparse.of(params, graph, self._graph.nodes)
+        total = layer = params["embeddings"]
+        for _ in range(self.options.layers):
+            layer = adjacency @ layer
+            total += layer
+        return total * (1 / (1 + self.options.layers))
+
+    def _scaled(self, vectors: Tensor) -> Tensor:
+        if self.options.loss == "pairwise":
+            return vectors
+        return vectors / tf.sqrt(tf.reduce_sum(tf.square(vectors), 1, keepdims=True) + 1e-12)
+
+    def loss(self, params: Tensors, batch: Tensors, key: Tensor) -> Terms:
+        o, count = self.options, batch["users"].shape[0]
+        rows = tf.concat([batch["users"], tf.maximum(batch["candidates"], 0)], 0)
+        vectors = self._scaled(gather(self._propagated(params, "training"), rows))
+        users = vectors[:count] * (1 / o.temperature if o.loss == "softmax" else 1)
+        loss, _ = contrast(users, vectors[count:], batch["candidates"], o.negatives, o.loss)
+        if o.loss == "softmax":
+            return {"loss": loss}
+        squares = tf.reduce_sum(tf.square(gather(params["embeddings"], rows)), 1) / 2
+        each = squares[:count] + squares[count : 2 * count] + tf.reduce_mean(squares[2 * count :])
+        total = tf.reduce_sum(tf.where(batch["candidates"][:count] != PADDING, each, 0.0))
+        return {"loss": loss, "penalty": Term(total, loss.weight, o.penalty)}
+
+    def forward(self, params: Tensors, batch: Tensors) -> Tensors:
+        return {
+            name: self._scaled(self._propagated(params, name)) for name in ("training", "whole")
+        }
+
+    def vectors(self, model: Model) -> Iterator[Array]:
+        return (outputs["whole"] for outputs in model.run(self.forward, [{}]))
+
+    @cached_property
+    def _validation(self) -> LinkScores:
+        held = HeldLinks.of_pairs(self.nodes.held["val"], self._graph, self.nodes.schema)
+        return LinkScores(held, self._graph, self.nodes.schema, self.options)
+
+    def selection(self) -> Selection | None:
+        validates = len(self.nodes.held["val"])
+        return Selection("val_recall_20", True, self._validate) if validates else None
+
+    def _validate(self, model: Model) -> dict[str, float]:
+        [outputs] = model.run(self.forward, [{}])
+        scores = self._validation.of_top(LinkFunction(*[lambda: [outputs["training"]]] * 2))
+        return {f"val_{name}": score for name, score in scores.items()}
+
+    def evaluate(self, model: Model) -> dict[str, float]:
+        return super().evaluate(model) | (self._validate(model) if self.selection() else {})
+
+
+def _adjacency(name: str, graph: Graph) -> Batch:
+    """A pair counts once, whatever its weight."""
+    scale = 1 / np.sqrt(np.maximum(1, graph.degrees))
+    weights = (scale[graph.sources()] * scale[graph.neighbors]).astype(np.float32)
+    return entries(name, replace(graph, weights=weights).matrix())

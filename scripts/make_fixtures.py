@@ -38,6 +38,7 @@ JOBS = {
     "gcn": GRAPH | {"labels": "labels.txt", "hidden": "4"},
     "graphsage": GRAPH | {"labels": "labels.txt", "fanouts": "2", "id_dim": 2},
     "decgcn": GRAPH | {"data": ["sim=near.txt", "cor=far.txt"], "fanouts": "2", "id_dim": 2},
+    "lightgcn": GRAPH | {"data": "user:item=near.txt", "negatives": 4},
     "adapter": {"data": "text.txt", "rows": 16},
 }
 OWN_JOBS = {"adapter": FIXTURES.parents[1] / "support/adapter_job.py"}  # with frozen parameters

@@ -42,11 +42,14 @@ def replies(folder: str, conversations: str, length: str, out: str) -> None:
     name = folder if is_whole else peft.PeftConfig.from_pretrained(folder).base_model_name_or_path
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     model = model if is_whole else peft.PeftModel.from_pretrained(model, folder)
+    padding = list(range(len(tokenizer), model.config.vocab_size))  # rows that spell nothing
     for turns in json.loads(Path(conversations).read_text()):
         given = tokenizer.apply_chat_template(
             turns, add_generation_prompt=True, return_tensors="pt"
         )
-        [ids] = model.generate(**given, max_new_tokens=int(length), do_sample=False)
+        [ids] = model.generate(
+            **given, max_new_tokens=int(length), do_sample=False, suppress_tokens=padding or None
+        )
         found.append(tokenizer.decode(ids[given["input_ids"].shape[1] :], skip_special_tokens=True))
     Path(out).write_text(json.dumps(found))
 
@@ -72,6 +75,8 @@ def random(kind: str, tokenizer_name: str, folder: str) -> None:
         values += 0.15 * torch.randn_like(values)
     model.bfloat16().save_pretrained(folder, max_shard_size="200KB")
     tokenizer.save_pretrained(folder)
+    # Qwen's type brings its own way of cutting words, which a real model's tokenizer.json has too.
+    transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(folder)
 
 
 if __name__ == "__main__":

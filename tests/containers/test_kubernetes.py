@@ -10,7 +10,7 @@ import subprocess
 import pytest
 import yaml
 
-from support import services
+from support import clicks, services
 from support.commands import ROOT, at_step, logged, manifest, result, trainshed, wait_until
 from support.containers import CLUSTER_RUN, shell
 
@@ -61,6 +61,8 @@ def manifests(image, tmp_path):
         ]
 
     edit_yaml(folder / "settings/kustomization.yaml", settle)
+    nightly = folder / "overlays/nightly/kustomization.yaml"
+    edit_yaml(nightly, lambda settings: settings.update(namespace=NAMESPACE))
     return folder
 
 
@@ -158,7 +160,7 @@ def test_runs_on_one_cluster(apply, volumes, docker_result, tmp_path):
     assert ended["exitCode"] == 2
     assert ended["message"].startswith("/data/bad.txt, line 2: the weight is negative")
 
-    for overlay in ("gpu", "ps-worker-gpu", "bucket"):
+    for overlay in ("gpu", "ps-worker-gpu", "bucket", "nightly"):
         path = tmp_path / "k8s/overlays" / overlay
         (tmp_path / "k8s/settings/options.env").write_text("RUN=dry\nTRAINSHED_THREADS=2\n")
         kubectl("apply", "--dry-run=server", "--warnings-as-errors", "-k", path)
@@ -265,6 +267,22 @@ def test_one_command_trains_from_a_file_with_an_odd_name(apply, image, volumes):
     assert ending("train-deepwalk")["type"] == "Complete", kubectl("logs", "job/train-deepwalk")
     trainshed("train", "deepwalk", data=volumes / "data" / name, out=volumes / "alone", **options)
     assert result(volumes / "runs/deepwalk") == result(volumes / "alone")
+
+
+@pytest.mark.thorough
+def test_the_cron_job_updates_the_last_nights_run_and_recommends(apply, volumes):
+    log = clicks.write(volumes / "data/log.csv", clicks.clicks())
+    last = volumes / "runs/shop/2001-01-01"
+    trainshed("train", "lightgcn", data=log, out=last, dim=8, epochs=5)
+    trainshed("recommend", last, "--all", out=last / "top-20.tsv")
+    last.parent.chmod(0o777)
+    clicks.write(log, [*clicks.clicks(), (99, 1)])
+    apply("nightly", "shop", job="lightgcn", data="user:item=/data/log.csv")
+    kubectl("create", "job", "tonight", "--from=cronjob/train-shop")
+    assert ending("tonight")["type"] == "Complete", kubectl("logs", "job/tonight")
+    _, tonight = sorted(last.parent.iterdir())
+    assert manifest(tonight)["identity"]["init_fingerprint"] == result(last)["fingerprint"]
+    assert (tonight / "top-20.tsv").read_text().count("\nuser:99\t") == 20
 
 
 def _idle_node(name):

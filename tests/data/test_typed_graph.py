@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+from trainshed.data.graphs.graph import Graph
+from trainshed.data.graphs.graph_union import among, unite_ids
 from trainshed.data.graphs.typed_graph import NodeTypes, read_typed_graph
 from trainshed.data.readers.inputs import Input
 from trainshed.data.readers.text_files import split_tag
@@ -67,3 +69,15 @@ def test_node_and_edge_files_count_edges_of_unknown_nodes(read, caplog):
 def test_unclear_types_are_refused(read, values, nodes, message):
     with pytest.raises(UsageError, match=message):
         read(*values, n=nodes, e="0 1\n")
+
+
+@pytest.mark.parametrize("by_type", [False, True])
+def test_typed_graphs_keep_their_edges_when_they_are_united(by_type):
+    ids = ["item:1", "item:10", "user:1", "user:10"]
+    graph = Graph.from_edges(ids, np.array([0, 1]), np.array([3, 2]), np.array([2.0, 3.0]), True)
+    united, (rows, _) = unite_ids(ids, ["item:2"], by_type=by_type)
+    moved = among(graph, united, rows)
+    edges = zip(moved.sources(), moved.neighbors, moved.weights, strict=True)
+    found = {(united[a], united[b], weight) for a, b, weight in edges}
+    assert found == {("item:1", "user:10", 2), ("item:10", "user:1", 3)}
+    assert (united[2] == "item:10") == by_type

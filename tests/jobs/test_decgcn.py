@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import trainshed as ts
 from support.commands import logged, result, trainshed
 from support.jobs import build_job, initialised
-from trainshed.api.neighbors import neighbors
 from trainshed.errors import UsageError
 from trainshed.jobs.decgcn.example import generated_shop
 from trainshed.jobs.decgcn.options import SPEC
 from trainshed.jobs.decgcn.transfer import transfer, transfer_parameters
-from trainshed.runs.folder import RunFolder
 
 TINY = {"dim": 6, "fanouts": "2", "batch_size": 40, "shared_negatives": 8}
 
@@ -153,4 +152,4 @@ def test_neighbors_lists_substitutes_and_complements(tmp_path):
         lines = trainshed("neighbors", run, "printer-3", relation=relation).stdout.splitlines()
         assert sum(line.startswith(kind) for line in lines) >= 7
     with pytest.raises(UsageError, match="no relation 'buy'; it has: cor, sim"):
-        neighbors(RunFolder.open(run), "printer-3", relation="buy")
+        ts.load(run).neighbors("printer-3", relation="buy")

@@ -136,3 +136,23 @@ def test_pretraining_unrolls_into_the_decoder_and_vectors_are_codes(tmp_path, pl
 def test_options_that_do_not_fit_are_refused(options, message):
     with pytest.raises(UsageError, match=message):
         find_job("sdne").resolve({"data": "edges.txt"} | options)
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_the_sampled_loss_has_the_whole_one_as_its_mean(shards, tmp_path, placement):
+    (tmp_path / "sampled").mkdir()
+    shared = {"batch_size": 7, "shards": shards}
+    whole, params, _ = build(tmp_path, **shared)
+    sampled, *_ = build(tmp_path / "sampled", zeros=7, **shared)
+    tables = params | {"decoder0.table": params["decoder0.weight"].T}
+
+    def means(job, values):
+        totals = []
+        for step, shard in np.ndindex(60, shards):
+            batch = job.batch(step, shard)
+            own = {k: v[batch[k]] if k in batch else v for k, v in values.items()}
+            terms = job.loss(tensors(own), tensors(batch), KEY).values()
+            totals.append([float(term.total) for term in terms])
+        return np.mean(totals, axis=0)
+
+    np.testing.assert_allclose(means(sampled, tables), means(whole, params), rtol=0.02)

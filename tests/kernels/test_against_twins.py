@@ -11,7 +11,7 @@ from support.twins import KEY, assert_like_twin, floats, integers, on_any_thread
 from trainshed.contract import Options
 from trainshed.engine.optimizers import GroupOptimizer
 from trainshed.engine.programs import compiled
-from trainshed.kernels import calls, rows
+from trainshed.kernels import calls, host, library, rows
 from trainshed.kernels.frozen import widened
 from trainshed.kernels.segments import sorting_order
 from trainshed.nn import layers, skipgram, softmax
@@ -241,3 +241,17 @@ def test_adam_and_the_sum_of_squares(name):
     )
     for ours, twin in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, twin, rtol=2e-5, atol=2e-6)
+
+
+@pytest.mark.parametrize("width", [1, 17, 64, 150])
+def test_products_of_numpy_arrays(width):
+    matrix = scipy.sparse.random_array((700, 300), density=0.2, format="csr", dtype="f", rng=0)
+    dense, found = floats(300, width), []
+    for threads in (1, 5, 2):
+        library.set_threads(threads)
+        found.append(
+            [host.sparse_product(matrix, dense), host.product(dense, dense, transpose_a=True)]
+        )
+    for once, *again, expected in zip(*found, [matrix @ dense, dense.T @ dense], strict=True):
+        np.testing.assert_allclose(once, expected, atol=1e-3)
+        assert {values.tobytes() for values in again} == {once.tobytes()}

@@ -52,7 +52,10 @@ def test_every_command_in_the_manual_has_real_flags_and_values(page, placement, 
 
 @pytest.mark.thorough
 def test_the_tutorial_runs_as_written(tmp_path):
-    prelude = f'trainshed() {{ {ROOT}/scripts/run "$@"; }}\nset -e\n'
+    (tmp_path / "k8s").symlink_to(ROOT / "k8s")
+    (command := tmp_path / "trainshed").write_text(f'#!/bin/sh\nexec {ROOT}/scripts/run "$@"\n')
+    command.chmod(0o755)
+    prelude = f"set -e\nPATH={tmp_path}:$PATH\n"
     script = prelude + "".join(blocks(ROOT / "docs/tutorial.md"))
     done = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

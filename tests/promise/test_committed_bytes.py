@@ -36,7 +36,7 @@ def assert_first_losses(job, run):
 
 
 @pytest.mark.parametrize("job", NAMES)
-def test_the_first_batches_are_those_of_the_first_release(job, tmp_path):
+def test_the_first_batches_are_those_of_the_jobs_first_release(job, tmp_path):
     built = build_job(job, tmp_path, **recorded.options(job, tmp_path))
     found = [recorded.batch_hash(built.batch(step, 0)) for step in range(4)]
     assert found == FIRST_STEPS[job]["batches"]

@@ -38,6 +38,7 @@ OPTIONS = {
     "sdne": _GRAPH | {"hidden": "90", "pretrain_epochs": 0},
     "gcn": _LABELLED | {"hidden": "90"},
     "graphsage": _LABELLED | {"fanouts": "4,3", "id_dim": 40, "batch_size": 50},
+    "lightgcn": {"data": "user:item=far.txt", "dim": 72, "batch_size": 200, "negatives": 90},
     "decgcn": {
         "data": ["sim=near.txt", "cor=far.txt"],
         "dim": 24,
@@ -52,6 +53,8 @@ _TUNED = {"init": "parent", "lora_rank": 3, "dropout": 0.1}
 VARIANTS = {
     "gpt-lm:llama": _TEXT | _LLAMA | {"qk_norm": True, "batch_size": 14},
     "gpt-lm:chat": _TUNED | {"data": "chats.jsonl", "optimizer": "muon", "context": 61},
+    "deepwalk:spectral": OPTIONS["deepwalk"] | {"spectral": 5, "smooth": 1},
+    "sdne:sampled": OPTIONS["sdne"] | {"zeros": 50},
     "gpt-finetune:lora": _TUNED | {"data": "table.tsv", "context": 37, "buckets": 1},
 }
 OWN_JOBS = ("examples/own_job.py", "examples/keras_job.py")

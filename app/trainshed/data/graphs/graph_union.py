@@ -14,16 +14,23 @@ from trainshed.data.nodes.node_ids import number_ids
 _HOPS = 3
 
 
-def unite_ids(*lists: list[str]) -> tuple[list[str], list[Array]]:
+def unite_ids(*lists: list[str], by_type: bool = False) -> tuple[list[str], list[Array]]:
     """The ids that are in any of the lists, and each list as rows among them."""
-    return number_ids(*(pa.array(ids, pa.large_string()) for ids in lists))
+    ids, rows = number_ids(*(pa.array(own, pa.large_string()) for own in lists))
+    if not by_type:
+        return ids, rows
+    order = np.argsort([id_.partition(":")[0] for id_ in ids], kind="stable")
+    places = np.argsort(order).astype(np.int32)
+    return [ids[n] for n in order], [places[own] for own in rows]
 
 
 def among(graph: Graph, ids: list[str], rows: Array) -> Graph:
-    """The same edges, with node `n` at `rows[n]`. Ids keep their order, so `rows` ascend."""
-    degrees = np.zeros(len(ids) + 1, np.int64)
-    degrees[rows + 1] = graph.degrees
-    return replace(graph, ids=ids, offsets=np.cumsum(degrees), neighbors=rows[graph.neighbors])
+    """The same edges, with node `n` at `rows[n]`."""
+    edges = graph.matrix().data, (rows[graph.sources()], rows[graph.neighbors])
+    moved = scipy.sparse.csr_array(edges, (len(ids),) * 2).sorted_indices()
+    offsets, neighbors = moved.indptr.astype(np.int64), moved.indices.astype(np.int32)
+    weights = None if graph.weights is None else moved.data.astype(np.float32)
+    return replace(graph, ids=ids, offsets=offsets, neighbors=neighbors, weights=weights)
 
 
 def overlaid(graph: Graph, other: Graph) -> Graph:

@@ -45,7 +45,10 @@ class Source:
         if len(files) < len(RELATIONS):
             raise UsageError("decgcn needs both relations: --data sim=FILE --data cor=FILE.")
         read = [read_graph(files[name], o.format, o.directed) for name in RELATIONS]
-        ids, rows = unite_ids(*(graph.ids for graph in read))
+        typed = {bool(source.tag) for own in files.values() for source in own}
+        if len(typed) > 1:
+            raise UsageError("Give types to both relations, as in sim:a:b=FILE, or to neither.")
+        ids, rows = unite_ids(*(graph.ids for graph in read), by_type=any(typed))
         return {name: among(read[n], ids, rows[n]) for n, name in enumerate(RELATIONS)}
 
     @property

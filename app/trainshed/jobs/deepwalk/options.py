@@ -61,8 +61,8 @@ SPEC = JobSpec(
     presets={
         "paper": {"walks": 80, "walk_length": 40},
         "node2vec": {"walks": 10, "walk_length": 80},
-        "fast": {"spectral": 20, "walks": 1, "smooth": 1},
-        "best": {"spectral": 20, "smooth": 1},
+        "fast": {"spectral": 40, "walks": 1, "lr": 0.005, "smooth": 1},
+        "best": {"spectral": 40, "lr": 0.005, "smooth": 1},
     },
     example=Example("trainshed.data.examples:digit_graph"),
     scored_input="labels",

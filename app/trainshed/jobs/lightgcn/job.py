@@ -35,8 +35,6 @@ class Lightgcn(EmbedsNodes):
         share = options.valid_share if options.select_every else 0
         self.nodes = NodeVectors(options, workspace, share)
         self._graph = without_pairs(self.nodes.graph, self.nodes.held["val"])
-        if "patience" in workspace.unset and not len(self.nodes.held["val"]):
-            options = options.replace(patience=0)
         self.options = self.nodes.fitted_to_parent(options)
         self._epochs = Epochs(self._graph.edges, self.options)
 

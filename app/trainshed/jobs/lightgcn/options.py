@@ -11,10 +11,10 @@ class LightgcnOptions(GraphOptions):
     cannot_use = ("precision", "features", "split", "meta", "node_types", "edge_types", "directed")
     inherited = ("dim", "layers", "loss")
 
-    layers: int = option(3, "Rounds of averaging over the graph.", ge=0, le=16)
+    layers: int = option(2, "Rounds of averaging over the graph.", ge=0, le=16)
     loss: Literal["softmax", "pairwise"] = option("softmax", "pairwise is the paper's BPR.")
-    temperature: float = option(0.2, "Divides the softmax's cosines.", gt=0)
-    negatives: int = option(512, "Items drawn for a shard; its pairs share them.", ge=1, le=65_536)
+    temperature: float = option(0.22, "Divides the softmax's cosines.", gt=0)
+    negatives: int = option(1024, "Items drawn for a shard; its pairs share them.", ge=1, le=65_536)
     penalty: float = option(1e-4, "For pairwise: the weight of a batch's rows' squares.", ge=0)
     valid_share: float = option(0.05, "Share of the pairs that selects the model.", ge=0, lt=1)
 
@@ -40,13 +40,22 @@ SPEC = JobSpec(
     options=LightgcnOptions,
     defaults={
         "dim": 64,
-        "lr": 0.01,
+        "lr": 0.05,
+        "schedule": "linear",
         "batch_size": 2048,
-        "epochs": 100,
+        "epochs": 50,
         "select_every": "2epochs",
-        "patience": 10,
     },
-    presets={"paper": {"loss": "pairwise", "negatives": 1024, "lr": 0.001, "epochs": 1000}},
+    presets={
+        "paper": {
+            "loss": "pairwise",
+            "layers": 3,
+            "lr": 0.001,
+            "schedule": "constant",
+            "epochs": 1000,
+            "patience": 10,
+        }
+    },
     example=Example("trainshed.jobs.lightgcn.example:generated_listeners", {"hold_out": 0.1}),
     scored_input="test",
     predict_options=EdgePredictOptions,

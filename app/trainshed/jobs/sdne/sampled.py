@@ -12,7 +12,7 @@ import tensorflow as tf
 from trainshed.contract import Array, Batch, Model, Options, Param, Tensor, Tensors
 from trainshed.data.epochs import PADDING, Epochs
 from trainshed.data.graphs.graph import Graph
-from trainshed.data.randomness import key
+from trainshed.data.randomness import generator
 from trainshed.jobs.sdne.network import AutoEncoder
 from trainshed.jobs.sdne.options import SdneOptions
 from trainshed.jobs.sdne.rows import Rows
@@ -34,8 +34,7 @@ class SampledRows(Rows):
         assert isinstance(options, SdneOptions)
         batch = _by_table(super().with_pairs(epochs, options, step, shard), "all_rows")
         nodes, count = len(self._uses), min(options.zeros, len(self._uses))
-        first = int(key(options.seed, "zeros", step, shard)) % nodes
-        sampled = (first + np.arange(count) * nodes // count) % nodes
+        sampled = generator(options.seed, "zeros", step, shard).choice(nodes, count, replace=False)
         decoded = np.concatenate([_columns(batch, "rows"), sampled]).astype(np.int32)
         is_zero = self._block(epochs.examples(step, shard), sampled) == 0
         shares = batch["all_rows.values"] * epochs.steps / self._uses[batch[_ENCODER]]

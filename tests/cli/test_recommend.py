@@ -1,0 +1,127 @@
+"""`recommend`, `neighbors --all`, `predict` for new nodes, and scoring by time."""
+
+import csv
+import io
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+
+import trainshed as ts
+from support import clicks
+from support.commands import trainshed
+from trainshed.errors import InputError, UsageError
+
+PAIRS = clicks.clicks()
+
+
+def train(name, path, out, **more):
+    return ts.train(name.partition(":")[0], out=out, **clicks.options(name, path, **more))
+
+
+@pytest.mark.parametrize("name", clicks.each_job("deepwalk", "decgcn", "sdne:sampled"))
+def test_a_run_by_time_knows_no_later_click_and_recommends_as_it_scores(name, tmp_path):
+    later = [*PAIRS[452:], (77, 0), (0, 99)]  # with a new user and a new item
+    log = clicks.write(tmp_path / "log.csv", PAIRS[:450] + later)
+    run = train(name, log, tmp_path / "run", hold_out=0.1, by_time=True)
+    earlier = clicks.write(tmp_path / "earlier.csv", PAIRS[:450])
+    assert train(name, earlier, tmp_path / "earlier").fingerprint == run.fingerprint
+    assert run.evaluate() == run.metrics
+    log.unlink()
+
+    relation = {"relation": "cor"} if name == "decgcn" else {}
+    rows = run.recommend_table(top=20, **relation).to_pylist()
+    given = {(int(row["id"][5:]), int(row["other"][5:])) for row in rows}
+    assert {(row["id"][:4], row["other"][:4]) for row in rows} == {("user", "item")}
+    assert len(given) == 20 * clicks.USERS
+    assert not given & {*PAIRS[:450]}
+    new = {*later} - {*PAIRS[:450]}
+    by_user = [[pair in given for pair in new if pair[0] == user] for user in dict(new)]
+    tolerance = 0.05 if name == "decgcn" else 1e-9  # whose score is the mean of two relations
+    assert run.metrics["recall_20"] == pytest.approx(
+        np.mean([*map(np.mean, by_user)]), abs=tolerance
+    )
+    assert np.mean([clicks.half(r["id"]) == clicks.half(r["other"]) for r in rows[::20]]) > 0.9
+
+    newcomer = clicks.tagged(name, clicks.write(tmp_path / "new.csv", [(81, n) for n in (1, 3, 5)]))
+    lines = dict(
+        line.split("\t", 1) for line in run.predict(newcomer if name == "decgcn" else newcomer[0])
+    )
+    assert len(lines["user:81"].split("\t")) == run.vectors.shape[1]
+    found = [other for other, _ in run.recommend("user:81", 5, data=newcomer[-1])]
+    assert [*map(clicks.half, found)] == [1] * 5
+    assert not {*found} & {"item:1", "item:3", "item:5"}
+    assert {clicks.half(id_) for id_, _ in run.neighbors("user:81", 3, data=newcomer[-1])} == {1}
+
+
+@pytest.fixture(scope="module")
+def run(placement, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clicks")
+    pairs = [*PAIRS, (0, '"=A1, ""b"""')]
+    return train("deepwalk", clicks.write(folder / "log.csv", pairs), folder / "run")
+
+
+def test_skip_grams_links_count_contexts_and_degrees(run):
+    contexts, row = np.load(run.path / "export/contexts.npy"), run.ids.index
+    degrees = {"user": [u for u, _ in {*PAIRS}], "item": [i for _, i in {*PAIRS}]}
+    for other, score in run.recommend("3"):  # a user's id needs no type
+        logs = np.log([degrees["user"].count(3), degrees["item"].count(int(other[5:]))])
+        product = run.vectors[row("user:3")] @ contexts[row(other)]
+        assert score == pytest.approx(product + logs @ [1, 0.75], abs=1e-5)
+
+
+def test_the_commands_write_the_same_table_as_text_and_as_parquet(run, tmp_path):
+    printed = trainshed("neighbors", run.path, "--all", top=3, type="item").stdout
+    trainshed(
+        "neighbors", run.path, "--all", top=3, type="item", out=(out := tmp_path / "a.parquet")
+    )
+    header, *rows = csv.reader(io.StringIO(printed), delimiter="\t")
+    table = pyarrow.parquet.read_table(out)
+    assert header == table.column_names == ["id", "rank", "other", "score"]
+    assert [row[0] for row in rows[::3]] == [id_ for id_ in run.ids if id_.startswith("item:")]
+    assert [np.float32(row[3]) for row in rows] == table["score"].to_pylist()
+    unit = run.vectors / np.linalg.norm(run.vectors, axis=1, keepdims=True)
+    cosines = unit[: len(rows) // 3] @ unit[0]
+    assert [row[2] for row in rows[:3]] == [run.ids[n] for n in np.argsort(-cosines)[1:4]]
+    assert "exists" in trainshed("neighbors", run.path, "--all", out=out, code=2).stderr
+
+    done = trainshed("recommend", run.path, "user:1", "2", "--approximate", top=2)
+    assert "recall of 1.000" in done.stderr
+    exact = run.recommend_table(["user:1", "user:2"], top=2)["other"].to_pylist()
+    assert [line.split("\t")[2] for line in done.stdout.splitlines()] == ["other", *exact]
+
+
+def test_types_turn_a_question_around_and_a_long_list_ends_with_the_candidates(run):
+    table = run.recommend_table(type="user", top=10**9)
+    assert {id_[:4] for id_ in table["id"].to_pylist()} == {"item"}
+    assert len(table) == clicks.USERS * (clicks.ITEMS + 1) - len({*PAIRS}) - 1
+    assert run.recommend_table(from_type="item", top=10**9) == table
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [
+        ({"ids": ["user:333"]}, "no node 'user:333'. Did you mean user:33"),
+        ({"type": "film"}, "no type 'film'"),
+        ({"relation": "sim"}, "no relations"),
+    ],
+)
+def test_a_bad_question_is_explained(asked, message, run):
+    with pytest.raises(UsageError, match=message):
+        run.recommend_table(**asked)
+
+
+def test_eval_scores_later_links_and_never_ones_that_were_trained_on(run, tmp_path):
+    later = clicks.clicks(100, seed=1)
+    test, log = (
+        clicks.write(tmp_path / "a", later),
+        clicks.write(tmp_path / "b", PAIRS[:400] + later),
+    )
+    scores = run.evaluate(test=test)
+    assert scores["recall_20"] > 0.8
+    told = trainshed("eval", run.path, "--by-time", data=log, hold_out=0.2).stdout
+    assert f"recall_20  {scores['recall_20']:.4f}" in told
+    with pytest.raises(InputError, match="trains on every link in it"):
+        run.evaluate(test=clicks.write(tmp_path / "c", PAIRS))
+    with pytest.raises(UsageError, match="Score later links"):
+        run.evaluate(hold_out=0.1)

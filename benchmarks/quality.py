@@ -32,7 +32,9 @@ def measure(case: Case, data: Path, runs: Path) -> list[str]:
         values = [score[name] for score in scores]
         spread = f" ± {statistics.stdev(values):.3f}" if case.seeds > 1 else ""
         cheap = baselines.get(name)
-        beside = f" ({cheap['name']} {cheap['value']:.3f})" if cheap else ""
+        methods = {cheap["name"]: cheap["value"], **cheap.get("others", {})} if cheap else {}
+        beside = ", ".join(f"{method} {value:.3f}" for method, value in methods.items())
+        beside = beside and f" ({beside})"
         mean = statistics.mean(values)
         return f"`{name}` {mean:{'.1e' if 0 < abs(mean) < 0.001 else '.3f'}}{spread}{beside}"
 

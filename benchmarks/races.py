@@ -95,7 +95,7 @@ def batch_size(run: Path) -> float:
 _BLOGS, _BLOG_LABELS = "{data}/blogcatalog/edges.txt", "{data}/blogcatalog/bc_labels.txt"
 _SKIPGRAM, _BATCHES = "skipgram.py {scratch}/vectors.npz", "{scratch}/batches.npz"
 _PLAYS, _CORA = "--data={data}/tinyshakespeare/input.txt", "{data}/cora-planetoid"
-_PAIRS = "{data}/tatoeba-eng-fra"
+_PAIRS, _LASTFM = "{data}/tatoeba-eng-fra", "{data}/lastfm-hetrec"
 
 
 def _gpt(width: int, context: int, steps: int) -> Race:
@@ -216,6 +216,13 @@ RACES = [
         (Peer("PyTorch", f"seq2seq.py {_BATCHES} 20"),),
         for_peers=same_batches,
         is_dense=True,
+    ),
+    Race(
+        "lightgcn, Last.fm",
+        "lightgcn",
+        f"--data={_LASTFM}/train.tsv --test={_LASTFM}/test.tsv --select-every=never --log-every=50",
+        "recall_20",
+        (Peer("PyG", f"lightgcn.py {_LASTFM}/train.tsv {_LASTFM}/test.tsv 50 1050"),),
     ),
     _on_cora("gcn"),
     _on_cora("graphsage"),

@@ -1,6 +1,6 @@
 """Time and memory on generated data. It prints the figures in docs/benchmarks.md.
 
-python benchmarks/scale.py SCRATCH [graph] [corpus] [table] [tenfold] [late]
+python benchmarks/scale.py SCRATCH [graph] [corpus] [table] [tenfold] [search] [late]
 
 SCRATCH needs room for 45 GB. Run it on an idle machine.
 """
@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from harness import Measured, logged, print_row, print_table, train
+from harness import TRAINSHED, Measured, logged, measure, print_row, print_table, train
 
 from trainshed.data.graphs.graph_files import read_graph
 from trainshed.data.readers.inputs import Input
@@ -130,7 +130,8 @@ def inputs(job: str, scratch: Path, size: int) -> list[str]:
         "hetero-walk": [f"--data=a:b={one}", "--batch-size=4"],
         "decgcn": [f"--data=sim={one}", f"--data=cor={other}", *short_reach],
         "graphsage": [f"--data={one}", *short_reach],
-        "sdne": [f"--data={one}", "--hidden=32"],
+        "lightgcn": [f"--data=a:b={one}"],
+        "sdne": [f"--data={one}", "--hidden=32", "--zeros=512"],
     }
     return [*own.get(job, [f"--data={one}"]), "--dim=16"]
 
@@ -146,6 +147,15 @@ def tenfold(scratch: Path) -> Rows:
         yield [f"{job}: some data; ten times as much", "; ".join(figures)]
 
 
+def search(scratch: Path) -> Rows:
+    edges = write_edges(scratch / "edges.csv", random_edges(100_000, 1_000_000, 0))
+    fresh("deepwalk", scratch, f"--data={edges}", "--preset=fast", "--spectral=5")
+    for words in (["neighbors"], ["recommend"], ["recommend", "--approximate"]):
+        (out := scratch / "top.tsv").unlink(missing_ok=True)
+        measured = measure(*TRAINSHED, *words, scratch / "run", "--all", f"--out={out}")
+        yield [f"`{' '.join(words)} --all`, 100,000 nodes", cost(measured)]
+
+
 def late(scratch: Path) -> Rows:
     flags = "--data=example", "--log-every=1", "--dim=16"
     for step in (100, 100_000):
@@ -156,7 +166,7 @@ def late(scratch: Path) -> Rows:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (graph, corpus, table, tenfold, late)}
+    parts = {part.__name__: part for part in (graph, corpus, table, tenfold, search, late)}
     if len(sys.argv) < 2 or not parts.keys() >= set(sys.argv[2:]):
         sys.exit(__doc__)
     folder = Path(sys.argv[1]).absolute()

@@ -33,7 +33,7 @@ def test_an_update_stays_near_its_parent_and_repeats_without_it(name, tmp_path):
     assert run.metrics["init_cosine"] == pytest.approx(cosines.mean(), abs=1e-5)
     assert cosines.mean() > 0.9
     told = (run.path / "showcase.json").read_text()
-    assert f"3 ids are new, {len(parent.ids) - len(shared)} are gone" in told
+    assert f"3 new, {len(parent.ids) - len(shared)} gone" in told
     assert {clicks.half(id_) for id_, _ in run.neighbors("user:41", 3)} == {1}
     shutil.rmtree(parent.path)
     assert "The bytes are equal" in trainshed("verify", run.path, "--replay").stdout

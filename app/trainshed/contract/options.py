@@ -174,7 +174,7 @@ class Options(Declared):
     lr_file: str | None = option(
         None, "A file to watch: rate, decay epochs, decay rate and epochs, one a line.", _PLACE
     )
-    cache_dir: str | None = option(None, "Holds tokens, graphs and compiled programs.", _PLACE)
+    cache_dir: str | None = option(None, "Holds tokens and compiled programs.", _PLACE)
     cache_limit: float = option(20, "GB past which the cache's oldest entries go.", _PLACE, ge=0)
     heartbeat_file: str | None = option(None, "Touched every few seconds, for a probe.", _PLACE)
     profile: str | None = option(None, "Steps to profile, as FIRST:LAST.", _PLACE)

@@ -104,4 +104,4 @@ class ParentRun:
     def summary(self) -> str:
         kept = np.count_nonzero(self._rows >= 0)
         new, gone = len(self._ids) - kept, len(self._old_ids) - kept
-        return f"since --init: {new:,} ids are new, {gone:,} are gone and {kept:,} are kept"
+        return f"ids since --init: {new:,} new, {gone:,} gone, {kept:,} kept"

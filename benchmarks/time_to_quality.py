@@ -44,7 +44,9 @@ def main(data: Path, scratch: Path) -> None:
         for name in ("fast", "best")
     }
     seconds = map(statistics.median, zip(*rounds, strict=True))
-    rows = [[by, f"{s:.2f}", f"{f1:.3f}"] for (by, f1), s in zip(scores.items(), seconds, strict=True)]
+    rows = [
+        [by, f"{s:.2f}", f"{f1:.3f}"] for (by, f1), s in zip(scores.items(), seconds, strict=True)
+    ]
     harness.print_table(["By", "Seconds", "`micro_f1`"], rows)
 
 

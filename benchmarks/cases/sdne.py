@@ -11,7 +11,11 @@ CASES = [
     Case(
         "sdne",
         "Wiki, `--zeros 512`",
-        ["--data={data}/wiki/Wiki_edgelist.txt", "--labels={data}/wiki/Wiki_category.txt", "--zeros=512"],
+        [
+            "--data={data}/wiki/Wiki_edgelist.txt",
+            "--labels={data}/wiki/Wiki_category.txt",
+            "--zeros=512",
+        ],
         ["micro_f1", "macro_f1"],
     ),
 ]

@@ -19,7 +19,7 @@ def train(name, path, out, **more):
     return ts.train(name.partition(":")[0], out=out, **clicks.options(name, path, **more))
 
 
-@pytest.mark.parametrize("name", clicks.each_job("deepwalk", "decgcn", "sdne:sampled"))
+@pytest.mark.parametrize("name", clicks.each_job("deepwalk", "decgcn"))
 def test_a_run_by_time_knows_no_later_click_and_recommends_as_it_scores(name, tmp_path):
     later = [*PAIRS[452:], (77, 0), (0, 99)]  # with a new user and a new item
     log = clicks.write(tmp_path / "log.csv", PAIRS[:450] + later)

@@ -9,7 +9,7 @@ import pytest
 from support import old_runs, small
 from support.commands import COMMAND, contents, trainshed
 from trainshed.api import cache_limit
-from trainshed.data.cache import is_sound, write_entry
+from trainshed.data.cache import is_sound, writing
 from trainshed.engine.code_cache import CodeCache
 
 
@@ -63,7 +63,8 @@ def test_the_cache_drops_what_was_used_longest_ago_and_is_not_in_use(tmp_path):
     (other := tmp_path / "notes.txt").write_bytes(bytes(9000))
     entries = [tmp_path / f"tokens/{name}.uint8" for name in "abc"]
     for entry in entries:
-        write_entry(entry, [bytes(1000)])
+        with writing(entry) as [file]:
+            file.write(bytes(1000))
     for age, name in enumerate(["tokens/c", "tokens/b", "tokens/a", "xla/aa"]):
         for path in (*tmp_path.glob(f"{name}*"), *tmp_path.glob(f"{name}/*")):
             os.utime(path, (100 - age, 100 - age))

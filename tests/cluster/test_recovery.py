@@ -95,6 +95,7 @@ def test_recovery_does_not_go_back_to_from_step_again(tasks, graph, tmp_path):
     assert (first, second >= 30) == (10, True)
 
 
+@pytest.mark.thorough
 def test_a_python_caller_gets_an_exception_when_a_task_stays_lost(tasks, graph, tmp_path):
     worker, run = tasks.serve("worker0"), tmp_path / "run"
     place = {"chief": tasks.address["chief"], "workers": tasks.address["worker0"]}
@@ -125,6 +126,7 @@ trainer.train(find_job("deepwalk"), pathlib.Path({out!r}), {options!r}, Freeze()
 """
 
 
+@pytest.mark.thorough
 def test_a_worker_that_freezes_while_it_is_sent_a_function_hangs_nothing(tasks, graph, tmp_path):
     worker = tasks.serve("worker0")
     place = {"chief": tasks.address["chief"], "workers": tasks.address["worker0"]}

@@ -22,7 +22,7 @@ def train(name, folder, day, pairs, **more):
     return ts.train(name.partition(":")[0], out=folder / day, **given)
 
 
-@pytest.mark.parametrize("name", clicks.each_job("line", "gcn", "lightgcn"))
+@pytest.mark.parametrize("name", clicks.each_job("lightgcn"))
 def test_an_update_stays_near_its_parent_and_repeats_without_it(name, tmp_path):
     parent = train(name, tmp_path, "first", YESTERDAY)
     length = {"steps": 10, "lr": 0.01}

@@ -7,8 +7,10 @@ from support.commands import result, trainshed
 from support.frequencies import assert_drawn_from
 from support.jobs import build_job
 from trainshed.data.epochs import PADDING
+from trainshed.data.graphs.held_links import HeldLinks
 from trainshed.errors import UsageError
 from trainshed.formats.vectors import open_vectors
+from trainshed.jobs.common.link_scores import LinkScores
 
 FILES = {"pa": "0 0 1\n0 1 3\n1 1 1\n2 2 1\n", "ps": "0 0\n1 0\n", "pp": "2 1\n"}
 DATA = ["p:a=pa", "p:s=ps", "p:p=pp"]
@@ -140,7 +142,8 @@ def test_labels_and_non_edges_go_by_type(build):
     nodes = build({"labels": "2 x\n0 y\n"}, labels="p=labels").nodes
     assert [nodes.ids[row] for row in nodes.labels.nodes] == ["p:0", "p:2"]
     edges = np.tile([[0, 3], [3, 6]], (50, 1))
-    assert (nodes.types.of(nodes.non_edges_like(edges)) == nodes.types.of(edges)).all()
+    scores = LinkScores(HeldLinks(edges, edges), nodes.graph, nodes.schema, nodes.options)
+    assert (nodes.types.of(scores.non_edges) == nodes.types.of(edges)).all()
 
 
 @pytest.mark.parametrize(
@@ -163,7 +166,13 @@ def test_mistakes_are_explained(build, options, message):
 def test_a_run_exports_each_type_and_finds_typed_neighbours(tmp_path):
     run = tmp_path / "run"
     trainshed("train", "hetero-walk", data="example", out=run, steps=8, dim=4, hold_out=0.1)
-    assert result(run)["metrics"].keys() == {"micro_f1", "macro_f1", "link_auc"}
+    assert result(run)["metrics"].keys() == {
+        "micro_f1",
+        "macro_f1",
+        "link_auc",
+        "recall_20",
+        "ndcg_20",
+    }
     assert "link_auc" in result(run)["baselines"]
     ids, vectors = open_vectors(run / "export")
     for name in ("image", "pixel"):

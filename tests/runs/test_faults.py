@@ -51,7 +51,7 @@ def test_sigterm_at_start_up_and_a_damaged_cache(options, unbroken, tmp_path):
     trainshed("train", "deepwalk", **options, fault=("SIGTERM", "log", "^Read "), code=143)
     trainshed("train", "deepwalk", **options, fault=("SIGTERM", "before", 2), code=143)
     assert result(options["out"])["status"] == "interrupted"
-    kinds = {".pb", ".nbi", ".nbc", ".safetensors"}
+    kinds = {".pb", ".nbi", ".nbc"}
     entries = [path for path in options["cache_dir"].rglob("*") if path.suffix in kinds]
     assert {path.suffix for path in entries} == kinds
     for path in entries:

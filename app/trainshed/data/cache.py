@@ -1,7 +1,7 @@
 """Prepared data on disk. An entry counts only while it matches its checksum."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -25,11 +25,6 @@ def writing(*entries: Path) -> Iterator[list[BinaryIO]]:
         yield [stack.enter_context(files.replacing(entry)) for entry in entries]
     for entry in entries:
         files.write_text(_checksum_file(entry), files.sha256(entry))
-
-
-def write_entry(entry: Path, pieces: Iterable[bytes]) -> None:
-    with writing(entry) as [file]:
-        file.writelines(pieces)
 
 
 def _checksum_file(entry: Path) -> Path:

@@ -23,6 +23,8 @@ def read_node_list(source: Input, ids: list[str]) -> Array:
     if (rows < 0).any():
         row = int((rows < 0).argmax())
         problem = f"the run's graph has no node {named[row].as_py()[:40]!r}"
-        remedy = f"List ids like {ids[0]!r}. To classify nodes that training never saw, use graphsage"
+        remedy = (
+            f"List ids like {ids[0]!r}. To classify nodes that training never saw, use graphsage"
+        )
         raise table.error(row, problem, remedy)
     return rows

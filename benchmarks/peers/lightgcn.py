@@ -1,4 +1,4 @@
-"""PyG's LightGCN, with its own BPR loss and one negative a pair: TRAIN.tsv TEST.tsv WINDOW STEPS."""
+"""PyG's LightGCN, with its BPR loss and one negative a pair: TRAIN.tsv TEST.tsv WINDOW STEPS."""
 
 import sys
 

@@ -30,7 +30,8 @@ _SPECIAL_TO = {
 
 
 def tokens(name: str, conversations: str, out: str) -> None:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    """By the model's tokenizer.json. AutoTokenizer 5 drops its rule that digits stand alone."""
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(name)
     found = tokenizer.apply_chat_template(json.loads(Path(conversations).read_text()))
     Path(out).write_text(json.dumps(found["input_ids"]))
 

@@ -77,6 +77,9 @@ def test_a_chat_remembers_its_turns_in_a_cache(
         turns.append({"role": "assistant", "content": "".join(pieces)})
         streamed += len(pieces)
     assert streamed > len(TURNS)
+    traced = len(model._functions)
+    assert list(job.conversation(model, ChatOptions(length=9))("be"))
+    assert len(model._functions) == traced
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,7 @@ class Gpt:
         self._options = o = options
         self._pretrained, self._parent = pretrained, pretrained.parent
         self.tokenizer, self.specials, self.outputs = tokenizer, specials, outputs
+        self._samplers: dict[TransformerSampler, TransformerSampler] = {}
         self.chat, llama = chat or self._parent.chat, self._parent.shaped(o)
         self.net = Transformer(
             max(tokenizer.size + len(specials), llama.rows if llama else 0),
@@ -107,7 +108,8 @@ class Gpt:
         """A model of sentences also stops at the end of one, and no row of padding is chosen."""
         size, named = self.tokenizer.size, self.tokenizer.size + len(self.specials)
         banned = (*[size] * bool(self.specials), *range(named, self.net.vocabulary))
-        return TransformerSampler(self.net, capacity, banned, (*stops, *range(size + 1, named)))
+        made = TransformerSampler(self.net, capacity, banned, (*stops, *range(size + 1, named)))
+        return self._samplers.setdefault(made, made)  # whose programs may be traced already
 
     def sample(self, model: Model, request: SampleOptions) -> str:
         words, is_llama = self.tokenizer, bool(self.net.llama)

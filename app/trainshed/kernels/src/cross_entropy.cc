@@ -18,6 +18,12 @@ float softmax_loss(float* logits, long classes, long target, float weight) {
   return log(total)[0] - (chosen - largest);
 }
 
+// Adds the outer products of the rows of `left` and `right` to `total`.
+void add_outer(Matrix left, Matrix right, Shape shape, float* total, bool is_first) {
+  const Output sum = {total, shape.n};
+  product(left.transposed(), right, shape, sum, is_first ? kZeros : sum);
+}
+
 // Gives each row's loss and, if there is room for them, the gradients of the weighted sum.
 void cross_entropy(Call& call) {
   const bool turned = call.number("transposed") != 0;
@@ -61,12 +67,8 @@ void cross_entropy(Call& call) {
           softmax_loss(logits.from(n, 0).data, classes, targets[own[n]], weights[own[n]]);
     });
     if (!d_hidden) continue;
-    if (d_table) {
-      const Matrix left = turned ? logits : inputs, right = turned ? inputs : logits;
-      const Shape shape = turned ? Shape{classes, size, width} : Shape{width, size, classes};
-      const Output total = {d_table, shape.n};
-      product(left.transposed(), right, shape, total, block ? total : kZeros);
-    }
+    if (d_table && turned) add_outer(logits, inputs, {classes, size, width}, d_table, block == 0);
+    if (d_table && !turned) add_outer(inputs, logits, {width, size, classes}, d_table, block == 0);
     product(logits, projection.transposed(), {size, classes, width}, inputs);
     parallel_for(size, 4 * size * width, [&](long n) {
       std::copy_n(inputs.from(n, 0).data, width, d_hidden + own[n] * width);

@@ -222,7 +222,10 @@ RACES = [
         "lightgcn",
         f"--data={_LASTFM}/train.tsv --test={_LASTFM}/test.tsv --select-every=never --log-every=50",
         "recall_20",
-        (Peer("PyG", f"lightgcn.py {_LASTFM}/train.tsv {_LASTFM}/test.tsv 50 1050"),),
+        tuple(
+            Peer(name, f"lightgcn.py {_LASTFM}/train.tsv {_LASTFM}/test.tsv 50 1050 {graph}")
+            for name, graph in [("PyG", "edges"), ("PyG with a CSR matrix", "csr")]
+        ),
     ),
     _on_cora("gcn"),
     _on_cora("graphsage"),

@@ -1,4 +1,4 @@
-"""PyG's LightGCN, with its BPR loss and one negative a pair: TRAIN.tsv TEST.tsv WINDOW STEPS."""
+"""PyG's LightGCN, with BPR and one negative a pair: TRAIN.tsv TEST.tsv WINDOW STEPS edges|csr."""
 
 import sys
 
@@ -12,11 +12,13 @@ BATCH = 2048
 train, test = (torch.from_numpy(np.loadtxt(p, np.int64, usecols=(0, 1))).T for p in sys.argv[1:3])
 users, items = (1 + int(max(train[n].max(), test[n].max())) for n in (0, 1))
 edges = train + torch.tensor([[0], [users]])
-# A sparse matrix is several times as fast here as a list of edges, and so is normalising it once.
 both = torch.cat([edges, edges.flip(0)], 1)
 scale = torch.bincount(both[0], minlength=users + items).clamp(min=1) ** -0.5
-adjacency = to_torch_csr_tensor(both, scale[both[0]] * scale[both[1]], users + items)
-model = LightGCN(users + items, 64, 2, normalize=False)
+# PyG's example passes a list of edges. A sparse matrix that is normalised once is faster.
+is_plain = sys.argv[5] == "edges"
+matrix = to_torch_csr_tensor(both, scale[both[0]] * scale[both[1]], users + items)
+adjacency = both if is_plain else matrix
+model = LightGCN(users + items, 64, 2, normalize=is_plain)
 optimizer = torch.optim.Adam(model.parameters(), 0.005, fused=True)
 
 

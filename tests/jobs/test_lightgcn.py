@@ -28,12 +28,10 @@ def test_the_loss_is_its_numpy_statement_and_sees_no_held_pair(loss, placement, 
     if loss == "softmax":
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) * job.options.temperature**0.5
     positive = (vectors[users] * vectors[items]).sum(1, keepdims=True)
-    margins = np.where(
-        items[:, None] == noise, -np.inf, vectors[users] @ vectors[noise].T - positive
-    )
+    margins = vectors[users] @ vectors[noise].T - positive
     squares = (embeddings**2).sum(1) / 2
     expected = {
-        "softmax": {"loss": np.logaddexp(0, scipy.special.logsumexp(margins, 1)).mean()},
+        "softmax": {"loss": scipy.special.logsumexp(margins, 1).mean()},
         "pairwise": {
             "loss": np.logaddexp(0, margins).mean(),
             "penalty": sum(squares[rows].mean() for rows in (users, items, noise)),

@@ -3,12 +3,14 @@
 import logging
 import re
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trainshed import host
 from trainshed.contract import Array
 from trainshed.data.nodes.node_ids import load_ids, save_ids
 
@@ -69,7 +71,9 @@ def open_vectors(folder: Path) -> tuple[list[str], Array]:
 
 def _as_text(values: Array) -> list[str]:
     """The shortest digits that read back as the same float32."""
-    numbers = pa.array(values.ravel()).cast(pa.string())
+    pieces = np.array_split(values.ravel(), threads := host.cpu_allowance())
+    with ThreadPoolExecutor(threads) as pool:
+        numbers = pa.concat_arrays(pool.map(lambda own: pa.array(own).cast(pa.string()), pieces))
     offsets = np.arange(0, values.size + 1, values.shape[1], dtype=np.int32)
     return list(pc.binary_join(pa.ListArray.from_arrays(offsets, numbers), " ").to_pylist())
 

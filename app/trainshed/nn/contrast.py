@@ -22,8 +22,6 @@ def contrast(
     share = negatives / negative.shape[1]
     if loss == "sigmoid":
         losses = tf.nn.softplus(-positive) + share * tf.reduce_sum(tf.nn.softplus(negative), -1)
-    elif loss == "pairwise":
-        losses = tf.reduce_mean(tf.nn.softplus(negative - positive[:, None]), -1)
     else:
         scores = tf.concat([positive[:, None], negative + math.log(share)], -1)
         losses = -tf.nn.log_softmax(scores)[:, 0]

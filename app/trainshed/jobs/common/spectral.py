@@ -12,15 +12,16 @@ from trainshed.kernels import host
 from trainshed.scoring.neighbors import unit_length
 
 _OWN_SHARE = 0.5  # of a node's vector in its next one; without it, two sides of a graph alternate
-_SMOOTHED_LENGTH = 2
+_WHITENED_EVERY, _SMOOTHED_LENGTH = 4, 2
 
 
 def spectral_guess(graph: Graph, dim: int, rounds: int, seed: int) -> Array:
     """Rows of length 1, near the leading eigenvectors of a random walk, as in Cleora."""
     step = (_averaging(graph) + _OWN_SHARE * scipy.sparse.eye_array(graph.nodes, dtype="f")).tocsr()
     vectors = generator(seed, "spectral", dim).random((graph.nodes, dim), np.float32) - 0.5
-    for _ in range(rounds):
-        vectors = _whitened(unit_length(host.sparse_product(step, vectors)))
+    for left in reversed(range(rounds)):
+        vectors = unit_length(host.sparse_product(step, vectors))
+        vectors = vectors if left % _WHITENED_EVERY else _whitened(vectors)
     return unit_length(vectors)
 
 

@@ -4,7 +4,8 @@ A node's vector is the mean of E, N E, ..., N^L E, where E is learnt and N = D^-
 scores the product of its vectors. It departs from the authors' code as follows.
 
 - The default loss is a sampled softmax over cosines (Wu et al., 2022), and its vectors have length
-  1. `--loss pairwise` is the paper's BPR.
+  1. Its sum is over a uniform sample of all items, which need not hold the pair's own.
+  `--loss pairwise` is the paper's BPR.
 - A shard's pairs share their negatives, so that many cost one matrix product.
 - An epoch takes each pair once, where upstream draws users uniformly.
 - Validation pairs choose the step to export. They are put back into N for the exported vectors and

@@ -25,9 +25,10 @@ from trainshed.data.randomness import key, streams
 from trainshed.jobs.common.link_scores import LinkFunction, LinkScores
 from trainshed.jobs.common.node_vectors import EmbedsNodes, NodeVectors
 from trainshed.jobs.lightgcn.options import LightgcnOptions
-from trainshed.nn.contrast import contrast
 from trainshed.nn.initializers import normal
-from trainshed.nn.sparse import Sparse, entries, gather
+from trainshed.nn.skipgram import softplus
+from trainshed.nn.softmax import output_loss
+from trainshed.nn.sparse import Sparse, entries, lookup
 
 
 class Lightgcn(EmbedsNodes):
@@ -83,15 +84,23 @@ class Lightgcn(EmbedsNodes):
     def loss(self, params: Tensors, batch: Tensors, key: Tensor) -> Terms:
         o, count = self.options, batch["users"].shape[0]
         rows = tf.concat([batch["users"], tf.maximum(batch["candidates"], 0)], 0)
-        vectors = self._scaled(gather(self._propagated(params, "training"), rows))
-        users = vectors[:count] * (1 / o.temperature if o.loss == "softmax" else 1)
-        loss, _ = contrast(users, vectors[count:], batch["candidates"], o.negatives, o.loss)
+        vectors = self._scaled(lookup(self._propagated(params, "training"), rows))
+        users, items, noise = tf.split(vectors, [count, count, o.negatives])
+        real = tf.cast(batch["candidates"][:count] != PADDING, tf.float32)
+
+        def term(each: Tensor, scale: float = 1, more: Tensor = 0.0) -> Term:
+            return Term(tf.reduce_sum(real * each) + more, tf.reduce_sum(real), scale)
+
         if o.loss == "softmax":
-            return {"loss": loss}
-        squares = tf.reduce_sum(tf.square(gather(params["embeddings"], rows)), 1) / 2
-        each = squares[:count] + squares[count : 2 * count] + tf.reduce_mean(squares[2 * count :])
-        total = tf.reduce_sum(tf.where(batch["candidates"][:count] != PADDING, each, 0.0))
-        return {"loss": loss, "penalty": Term(total, loss.weight, o.penalty)}
+            users *= 1 / o.temperature
+            # The kernel's loss is the log of the negatives' sum, less the first one's score.
+            sums, _ = output_loss(users, noise, tf.zeros(count, tf.int32), real, transposed=True)
+            return {"loss": term(tf.reduce_sum(users * (noise[0] - items), 1), more=sums)}
+        positive = tf.reduce_sum(users * items, 1, keepdims=True)
+        losses = softplus(tf.matmul(users, noise, transpose_b=True) - positive)
+        squares = tf.reduce_sum(tf.square(lookup(params["embeddings"], rows)), 1) / 2
+        sizes = squares[:count] + squares[count : 2 * count] + tf.reduce_mean(squares[2 * count :])
+        return {"loss": term(tf.reduce_mean(losses, 1)), "penalty": term(sizes, o.penalty)}
 
     def forward(self, params: Tensors, batch: Tensors) -> Tensors:
         return {

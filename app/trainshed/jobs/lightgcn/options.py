@@ -50,6 +50,7 @@ SPEC = JobSpec(
         "paper": {
             "loss": "pairwise",
             "layers": 3,
+            "negatives": 64,
             "lr": 0.001,
             "schedule": "constant",
             "epochs": 1000,

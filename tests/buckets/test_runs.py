@@ -52,6 +52,16 @@ def test_sigterm_uploads_and_an_empty_disk_resumes(folder, graph, unbroken, new_
     assert small.resume(run, data=graph["data"], steps=61).step == 61  # a copy is a run folder
 
 
+def test_a_chain_of_updates_in_a_bucket_has_the_bytes_of_one_on_a_disk(folder, graph, tmp_path):
+    found = []
+    for root in (folder.url, tmp_path):
+        for night in range(3):
+            init = {"init": f"{root}/{night - 1}"} if night else {}
+            last = small.train(f"{root}/{night}", graph, steps=4, **init)
+        found.append((last, python.load(f"{root}/2").recommend("n3")))
+    assert found[0] == found[1]
+
+
 def test_a_laptop_fetches_only_what_it_needs(folder, proxy, graph, unbroken, new_disk):
     small.train(folder.url, graph)
     kept = {name.split("/")[1] for name in folder.tags() if name.startswith("checkpoints/")}

@@ -19,7 +19,7 @@ def adopted(
 ) -> Options:
     """A new run's options, with `init` on this machine."""
     assert options.init
-    folder = access.local(options.init, of_a_run=("export", "assets", "assets/inputs"))
+    folder = access.local(options.init, of_a_run=["export", "assets"])
     parent = RunFolder.open(folder)
     if parent.manifest.job != spec.name:
         problem = f"it is a {parent.manifest.job} run"
@@ -27,8 +27,9 @@ def adopted(
     if (result := parent.result()).status != "finished":
         raise InputError(folder, "it has not finished", "Resume it, or give --init an earlier run")
     problems = mismatches(parent.export, {name: result.exports[name] for name in _READ})
-    for problem in problems + mismatches(parent.assets, parent.manifest.assets):
-        raise UsageError(f"{problem}. Restore it, or give --init another run.")
+    assets = {name: sha for name, sha in parent.manifest.assets.items() if "/" not in name}
+    if problems := problems + mismatches(parent.assets, assets):
+        raise UsageError(f"{problems[0]}. Restore it, or give --init another run.")
     if options.init_fingerprint not in (None, result.fingerprint):
         problem = f"its fingerprint is {result.fingerprint}, and not --init-fingerprint"
         raise InputError(folder, problem, "Give --init the run that has that one")

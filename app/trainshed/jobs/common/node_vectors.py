@@ -103,6 +103,8 @@ class NodeVectors:
         """Without the links to test on."""
         if (path := self._workspace.assets / GRAPH_FILE).exists():
             return load_graph(path, self.ids)
+        if self.options.by_time and not self._workspace.unset:
+            raise UsageError("This run is too old to know its edges. Score later ones with --test.")
         return without_pairs(self._read, self.held["test"])
 
     @cached_property

@@ -138,7 +138,7 @@ SPEC = JobSpec(
         Trial("llama", _LLAMA | {"qk_norm": True, "freeze": "embed_tokens"}, "val_loss", -1.5),
         Trial("lora", _SMALL | {"norm": "pre", "lora_rank": 2}, "val_loss", -0.1),
         Trial(
-            "chat", _LLAMA | _CHAT | {"lora_rank": 2, "frozen_dtype": "bfloat16"}, "val_loss", -0.2
+            "chat", _LLAMA | _CHAT | {"freeze": "mlp", "frozen_dtype": "bfloat16"}, "val_loss", -0.8
         ),
     ),
 )

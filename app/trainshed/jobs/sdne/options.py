@@ -102,7 +102,7 @@ SPEC = JobSpec(
     predict_options=EdgePredictOptions,
     trials=(
         Trial("pretrained", _SMALL | _PRETRAINED, "micro_f1", 0.2),
-        Trial("sampled", _SMALL | {"zeros": 100}, "micro_f1", 0.2),
+        Trial("sampled", _SMALL | {"zeros": 100, "activation": "tanh"}, "micro_f1", 0.2),
         Trial("tanh", _SMALL | {"activation": "tanh"}, "micro_f1", 0.2),
         Trial("relu", _SMALL | {"activation": "relu", "hidden": "32"}, "micro_f1", 0.2),
         Trial(

@@ -115,6 +115,8 @@ def test_who_asks_for_a_link_and_which_links_count(tmp_path):
     (test := tmp_path / "test").write_text("1 3\n1 2\n1 9\n1 3\n")
     assert asked(str(data), str(test)) == ["1 3", "1 ?", "3 1", "? 1"]
     assert asked(str(data), str(test), directed=True) == ["1 3", "1 ?"]
+    (weighted := tmp_path / "weighted").write_text("1 2 5\n2 3 1\n")
+    assert asked(str(weighted), str(test), directed=True, format="weighted") == ["1 3", "1 ?"]
     assert asked(f"u:i={data}", str(test)) == ["u:1 ?", "u:1 i:3"]
     (nodes := tmp_path / "nodes").write_text("1 a\n2 b\n3 a\n")
     found = asked([f"nodes={nodes}", f"edges={data}"], str(test))

@@ -27,7 +27,7 @@ BUDGETS = {
     "gpt-lm": (190, 20),
     "graphsage": (85, 2200),
     "hetero-walk": (31, 40),
-    "lightgcn": (100, 50),
+    "lightgcn": (70, 35),
     "line": (45, 70),
     "sdne": (65, 300),
     "seq2seq": (700, 30),

@@ -10,6 +10,7 @@ import tensorflow as tf
 from trainshed.contract import Array, Batch, Model, SampleOptions, Tensor, Tensors
 from trainshed.data.ragged import shared_length
 from trainshed.data.randomness import generator
+from trainshed.kernels import calls
 from trainshed.nn.layers import row_dots
 from trainshed.nn.transformer import Cache, Transformer
 
@@ -35,6 +36,8 @@ def choose(logits: Tensor, quantile: Tensor, inputs: Tensors) -> Tensor:
         below = tf.reduce_sum(tf.cast(tf.cumsum(odds) <= quantile * tf.reduce_sum(odds), tf.int32))
         return tf.gather(tokens, tf.minimum(below, tf.math.count_nonzero(odds, dtype=tf.int32) - 1))
 
+    if not calls.active():  # a branch would make a GPU wait for the host
+        return drawn()
     is_greedy = tf.equal(inputs["temperature"], 0)  # which needs no sort
     return tf.cond(is_greedy, lambda: tf.argmax(logits, output_type=tf.int32), drawn)
 
@@ -85,7 +88,7 @@ class TransformerSampler:
                 known = known + new
                 prefix.tokens = known[:-1]
                 yield from (token for token in new if token not in self.stops)
-                if new[-1] in self.stops:
+                if not new or new[-1] in self.stops:
                     return
             known = known[-max(1, self.capacity // 2) :]
 

@@ -19,6 +19,7 @@ from trainshed.errors import InputError, UsageError
 
 log = logging.getLogger(__name__)
 EdgesByFile = list[tuple[Input, EdgeList]]
+_TEST_LAYOUTS = {"weighted": "edgelist"} | {same: same for same in ("edgelist", "adjlist", "cites")}
 
 
 def training_inputs(options: GraphOptions) -> list[Input]:
@@ -35,8 +36,7 @@ def edges_to_test(options: GraphOptions, tagged: Callable[[Input], Input]) -> Ed
     inputs = list(map(tagged, inputs_of(options, "test"))) or inputs_of(options, "data")
     if options.by_time:
         return _latest_of(options, inputs)[1]
-    layout = options.format if options.format in ("edgelist", "weighted", "adjlist") else "auto"
-    return _read(inputs, layout) if options.test else []
+    return _read(inputs, _TEST_LAYOUTS.get(options.format, "auto")) if options.test else []
 
 
 def _read(inputs: list[Input], layout: str) -> EdgesByFile:

@@ -1,16 +1,15 @@
 """What every job that embeds nodes does alike: keep the graph, hold out edges, score, export."""
 
 import logging
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property, partial
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file
 
-from trainshed.contract import Array, Baseline, Figures, Model, Param, Workspace
+from trainshed.contract import Array, Baseline, Figures, Param, Workspace
 from trainshed.contract.graph_options import GraphOptions
 from trainshed.contract.search import SearchRequest, SearchSpace
 from trainshed.data.graphs.graph import Graph
@@ -34,7 +33,7 @@ from trainshed.data.readers.inputs import input_of, inputs_of
 from trainshed.errors import InputError, UsageError
 from trainshed.formats.vectors import IDS_FILE, write_vectors
 from trainshed.jobs.common.link_scores import LinkFunction, LinkScores, Slices, pick_rows
-from trainshed.jobs.common.new_nodes import NewNodes, vector_lines
+from trainshed.jobs.common.new_nodes import NewNodes
 from trainshed.jobs.common.parent_edges import Fitted, ParentEdges
 from trainshed.jobs.common.parent_run import ParentRun
 from trainshed.scoring.neighbors import nearest, unit_length
@@ -211,44 +210,6 @@ class NodeVectors:
             queries, candidates, links = unit_length(queries), unit_length(candidates), 0 * links
         left_out = with_themselves(links, rows)
         return SearchSpace(askers, queries, self.ids, candidates, left_out, self.schema.relations)
-
-
-class EmbedsNodes(ABC):
-    """A job whose scores, exports and answers all follow from its vectors and link function."""
-
-    refreshes_export = True
-    nodes: NodeVectors
-
-    @abstractmethod
-    def vectors(self, model: Model) -> Iterator[Array]:
-        """Every node's, in slices."""
-
-    def link_function(self, model: Model) -> LinkFunction:
-        return LinkFunction(*[partial(self.vectors, model)] * 2)
-
-    def evaluate(self, model: Model) -> dict[str, float]:
-        return self.nodes.scores(partial(self.vectors, model), self.link_function(model))
-
-    def baselines(self) -> dict[str, Baseline]:
-        return self.nodes.baselines()
-
-    def export(self, model: Model, folder: Path) -> None:
-        self.nodes.export(self.vectors(model), folder)
-
-    def showcase(self, model: Model) -> str:
-        return self.nodes.showcase(self.vectors(model))
-
-    def figures(self, model: Model) -> Figures:
-        return self.nodes.figures()
-
-    def predict(self, model: Model, request: Any) -> Iterator[str]:
-        new = self.nodes.new_nodes(request)
-        vectors = new.mean_of_neighbors(np.concatenate(list(self.vectors(model))))
-        return vector_lines(new.ids, [vectors], request.header)
-
-    def search_space(self, model: Model, request: SearchRequest) -> SearchSpace:
-        vectors = partial(self.vectors, model)
-        return self.nodes.search_space(request, vectors, self.link_function(model))
 
 
 def show_neighbors(ids: list[str], slices: Iterable[Array], shown: int = 3) -> str:

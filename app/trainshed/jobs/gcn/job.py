@@ -22,8 +22,9 @@ from trainshed.contract.layer_options import widths
 from trainshed.data.epochs import Epochs
 from trainshed.data.nodes.node_lists import read_node_list
 from trainshed.data.readers.inputs import input_of
+from trainshed.jobs.common.embeds_nodes import EmbedsNodes
 from trainshed.jobs.common.node_classes import NodeClasses
-from trainshed.jobs.common.node_vectors import EmbedsNodes, NodeVectors
+from trainshed.jobs.common.node_vectors import NodeVectors
 from trainshed.jobs.gcn.inputs import feature_type, normalized_adjacency, saved_features
 from trainshed.jobs.gcn.network import embed, layer_parameters
 from trainshed.jobs.gcn.options import GcnOptions

@@ -22,8 +22,9 @@ from trainshed.data.graphs.graph import Graph
 from trainshed.data.graphs.held_links import HeldLinks
 from trainshed.data.graphs.link_split import without_pairs
 from trainshed.data.randomness import key, streams
+from trainshed.jobs.common.embeds_nodes import EmbedsNodes
 from trainshed.jobs.common.link_scores import LinkFunction, LinkScores
-from trainshed.jobs.common.node_vectors import EmbedsNodes, NodeVectors
+from trainshed.jobs.common.node_vectors import NodeVectors
 from trainshed.jobs.lightgcn.options import LightgcnOptions
 from trainshed.nn.initializers import normal
 from trainshed.nn.skipgram import softplus

@@ -13,8 +13,9 @@ from trainshed.contract import (
     Workspace,
 )
 from trainshed.data.epochs import PADDING, Epochs, in_order
+from trainshed.jobs.common.embeds_nodes import EmbedsNodes
 from trainshed.jobs.common.link_scores import LinkFunction
-from trainshed.jobs.common.node_vectors import EmbedsNodes, NodeVectors
+from trainshed.jobs.common.node_vectors import NodeVectors
 from trainshed.jobs.sdne.network import AutoEncoder
 from trainshed.jobs.sdne.options import SdneOptions
 from trainshed.jobs.sdne.rbm import Rbm

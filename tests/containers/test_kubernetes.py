@@ -61,8 +61,6 @@ def manifests(image, tmp_path):
         ]
 
     edit_yaml(folder / "settings/kustomization.yaml", settle)
-    nightly = folder / "overlays/nightly/kustomization.yaml"
-    edit_yaml(nightly, lambda settings: settings.update(namespace=NAMESPACE))
     return folder
 
 
@@ -278,7 +276,7 @@ def test_the_cron_job_updates_the_last_nights_run_and_recommends(apply, volumes)
     last.parent.chmod(0o777)
     clicks.write(log, [*clicks.clicks(), (99, 1)])
     apply("nightly", "shop", job="lightgcn", data="user:item=/data/log.csv")
-    kubectl("create", "job", "tonight", "--from=cronjob/train-shop")
+    kubectl("create", "job", "tonight", "--from=cronjob/nightly")
     assert ending("tonight")["type"] == "Complete", kubectl("logs", "job/tonight")
     _, tonight = sorted(last.parent.iterdir())
     assert manifest(tonight)["identity"]["init_fingerprint"] == result(last)["fingerprint"]

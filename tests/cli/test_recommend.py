@@ -125,3 +125,9 @@ def test_eval_scores_later_links_and_never_ones_that_were_trained_on(run, tmp_pa
         run.evaluate(test=clicks.write(tmp_path / "c", PAIRS))
     with pytest.raises(UsageError, match="Score later links"):
         run.evaluate(hold_out=0.1)
+
+
+@pytest.mark.parametrize("name", ["deepwalk", "decgcn"])
+def test_a_time_column_is_never_ignored(name, tmp_path):
+    with pytest.raises(UsageError, match="--time-column is for --by-time"):
+        train(name, clicks.write(tmp_path / "log.csv", PAIRS), tmp_path / "run", time_column="time")

@@ -43,7 +43,7 @@ class Items:
         def save_split(path: Path) -> None:
             save_arrays(path, root_weights=source.root_weights(), **source.held_out())
 
-        if workspace.unset and options.by_time:
+        if workspace.unset and (options.by_time or options.time_column):
             options.require_one_test(workspace.unset)
         self.ids = load_ids(asset(IDS_FILE, lambda path: save_ids(path, source.ids)))
         self.parent = ParentRun.of(options, workspace, self.ids)

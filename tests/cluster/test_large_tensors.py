@@ -21,7 +21,7 @@ def test_parts_change_no_byte(tmp_path):
     assert train(tmp_path / "spread", **spread, steps=3) == alone
 
 
-@pytest.mark.xdist_group("large")
+@pytest.mark.alone
 @pytest.mark.parametrize("rows", ["constant_rows", "trained_rows"])
 def test_a_tensor_may_pass_2_gb(rows, tmp_path):
     options = {rows: PAST_THE_LIMIT, "steps": 1, "peer_timeout": 300}

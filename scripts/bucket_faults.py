@@ -1,6 +1,5 @@
 """The part of faults.py that trains in a real S3 server, behind a proxy that makes trouble."""
 
-import itertools
 import os
 import random
 import signal
@@ -15,7 +14,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from trainshed.contract.options import as_flags
 from trainshed.runs.folder import RunFolder
 from trainshed.runs.records import Result
 
@@ -79,13 +77,12 @@ class BucketSubject:
 
 def _kills(subject: BucketSubject, draws: random.Random) -> Iterator[str]:
     for moment, pattern in _KILLS.items():
-        for is_lost in draws.sample([False, True], 2):
-            _kill(subject, pattern, is_lost)
-            yield f"SIGKILL {moment}"
+        _kill(subject, pattern, is_lost=draws.random() < 0.5, threads=draws.randint(1, 3))
+        yield f"SIGKILL {moment}"
     subject.finish()
 
 
-def _kill(subject: BucketSubject, pattern: str, is_lost: bool) -> None:
+def _kill(subject: BucketSubject, pattern: str, is_lost: bool, threads: int) -> None:
     """The request is on its way as its sender dies."""
 
     def kill(request: services.Request) -> None:
@@ -93,7 +90,7 @@ def _kill(subject: BucketSubject, pattern: str, is_lost: bool) -> None:
         request.is_dropped = is_lost
 
     subject.proxy.at(pattern, kill)
-    doomed = subject.start("--peer-timeout=1")
+    doomed = subject.start("--peer-timeout=1", f"--threads={threads}")
     subject.expect(doomed, -signal.SIGKILL)
     assert not (run := subject.sound_copy()).exists() or run.result().status != "finished"
 
@@ -151,10 +148,11 @@ def _freeze_and_wake(subject: BucketSubject, pattern: str) -> None:
 
 
 def campaign(
-    job: str, options: Mapping[str, Any], expected: Result, seed: int, scratch: Path
+    command: list[str], expected: Result, draws: random.Random, with_outages: bool, scratch: Path
 ) -> Counter[str]:
-    command = ["train", job, *as_flags(options)]
     with ExitStack() as stack:
         subject = BucketSubject(command, expected, scratch, stack)
-        parts = _kills(subject, random.Random(seed)), _stores(subject), _writers(subject)
-        return Counter(itertools.chain(*parts))
+        survived = Counter(_kills(subject, draws))
+        if with_outages:
+            survived.update([*_stores(subject), *_writers(subject)])
+        return survived

@@ -49,15 +49,16 @@ def wait_until(condition: Callable[[], object]) -> None:
 
 
 class Subject:
-    """One job's short run, and what must become of it."""
+    """A short run of one of a job's trials, and what must become of it."""
 
-    def __init__(self, job: str, scratch: Path, **more: Any):
+    def __init__(self, job: str, scratch: Path, trial: int = 0, **more: Any):
         self.job, self.scratch, self.survived = job, scratch, Counter[str]()
         often = {"data": "example", "threads": 1, "log_every": 1, "checkpoint_every": 2, "keep": 2}
-        self.options = overlay(find_job(job).trials[0].options, often, {"steps": 60}, more)
+        self.options = overlay(find_job(job).trials[trial].options, often, {"steps": 60}, more)
         self.run = RunFolder(scratch / "run")
-        self.expect(0, cold=True, out=scratch / "unbroken", checkpoint_every="never")
-        self.expected = RunFolder(scratch / "unbroken").result()
+        self.unbroken = RunFolder(scratch / "unbroken")
+        self.expect(0, cold=True, out=self.unbroken.path, checkpoint_every="never")
+        self.expected = self.unbroken.result()
 
     def train(self, fault: Fault = (), cold: bool = False, **more: Any) -> Ending:
         options = self.options | {"out": self.run.path} | more
@@ -91,9 +92,18 @@ class Subject:
         return len(read_metrics(self.run.metrics_file))
 
 
+def variants(job: str, scratch: Path) -> list[Subject]:
+    """Each of the job's trials and, for a graph job, an update of the first."""
+    spec = find_job(job)
+    found = [Subject(job, scratch / trial.name, n) for n, trial in enumerate(spec.trials)]
+    if "init_fingerprint" in spec.options.model_fields:
+        found.append(Subject(job, scratch / "update", init=found[0].unbroken.path))
+    return found
+
+
 def kills(job: str, count: int, seed: int, scratch: Path) -> Counter[str]:
-    """One run is killed again and again, from its start to its export."""
-    subject, draws = Subject(job, scratch), random.Random(f"{seed}/{job}")
+    """Each variant is killed again and again, from its start to its export, on changing threads."""
+    subjects, draws = variants(job, scratch), random.Random(f"{seed}/{job}")
     place = 2 * _CHANGES_IN_A_SAVE * NAMES.index(job) // 3  # so that the jobs cover every change
 
     def moment(kind: str) -> tuple[str, Fault]:
@@ -111,18 +121,21 @@ def kills(job: str, count: int, seed: int, scratch: Path) -> Counter[str]:
     early = ["save", "start", "step", "save", "save"]
     late = ["evaluate", "export"] * max(1, count // 12)
     kinds = ["start", "step", *draws.sample(early * count, max(0, count - len(late) - 2)), *late]
-    while kinds:
-        label, (when, *at) = moment(kinds[0])
-        ending = subject.train(("SIGKILL", when, ":".join(map(str, at))))
-        assert ending.code in (0, -9), ending.log
-        if ending.code == 0:  # it was over before that moment; begin again
-            subject.require_unbroken()
-            continue
-        subject.require_sound()
-        subject.survived[f"SIGKILL {label}"] += 1
-        kinds.pop(0)
-    subject.finish()
-    return subject.survived
+    for number, subject in enumerate(subjects):
+        left = kinds[number :: len(subjects)]
+        while left:
+            label, (when, *at) = moment(left[0])
+            fault = "SIGKILL", when, ":".join(map(str, at))
+            ending = subject.train(fault, threads=draws.randint(1, 3))
+            assert ending.code in (0, -9), ending.log
+            if ending.code == 0:  # it was over before that moment; begin again
+                subject.require_unbroken()
+                continue
+            subject.require_sound()
+            subject.survived[f"SIGKILL {label}"] += 1
+            left.pop(0)
+        subject.finish()
+    return sum((subject.survived for subject in subjects), Counter[str]())
 
 
 def damage(job: str, seed: int, scratch: Path) -> Counter[str]:
@@ -247,9 +260,10 @@ def cluster(job: str, scratch: Path) -> Counter[str]:
     return subject.survived
 
 
-def buckets(job: str, seed: int, scratch: Path) -> Counter[str]:
-    subject = Subject(job, scratch)
-    return bucket_faults.campaign(job, subject.options, subject.expected, seed, scratch)
+def buckets(job: str, seed: int, with_outages: bool, scratch: Path) -> Counter[str]:
+    subject, draws = Subject(job, scratch, trial=-1), random.Random(f"{seed}/{job}")
+    command = ["train", job, *as_flags(subject.options)]
+    return bucket_faults.campaign(command, subject.expected, draws, with_outages, scratch)
 
 
 def enter_private_namespaces() -> None:
@@ -267,7 +281,7 @@ def main(arguments: argparse.Namespace) -> None:
         enter_private_namespaces()
     some = random.Random(seed).sample(jobs, min(2, len(jobs)))
     cases: list[tuple[Any, ...]] = [(cluster, some[0]), *((disks, job) for job in some)]
-    cases += [(buckets, some[0], seed)]
+    cases += [(buckets, job, seed, job == some[0]) for job in jobs]
     cases += [(kills, job, arguments.kills, seed) for job in jobs]
     cases += [(damage, job, seed) for job in some]
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(host.cpu_allowance()) as pool:
@@ -287,7 +301,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     all_parts = "kills damage disks cluster buckets"
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--kills", type=int, default=28, help="of each job")
+    parser.add_argument("--kills", type=int, default=80, help="of each job, on a disk")
     parser.add_argument("--jobs", nargs="+", default=NAMES, choices=NAMES)
     parser.add_argument("--parts", nargs="+", default=all_parts.split(), choices=all_parts.split())
     main(parser.parse_args())

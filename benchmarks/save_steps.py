@@ -53,6 +53,8 @@ def recorded(job: Job, placement: Placement) -> dict[str, Any]:
     inputs = [*tf.nest.flatten(given), *(variables.get(id(x), x) for x in trace.captured_inputs)]
     with warnings.catch_warnings(action="ignore"):  # the newer way to name a device draws a number
         code = function.experimental_get_compiler_ir(*given)("stablehlo", given[1].device)
+    # TensorFlow leaves in copies of an older dialect, which JAX refuses. This cast does nothing.
+    code = code.replace("mhlo.copy ", "stablehlo.convert ")
     # After the step's result, each output is the next value of one of the inputs.
     carried = list(map(int, re.findall(r"parameter_number = (\d+)", code)))
     saved = {"code": code.encode(), "carried": carried}

@@ -40,6 +40,18 @@ SPY(cuDeviceGetName, if (setting("SPY_MIXED") && (int)c) return !strcpy((char*)a
 // No kernel runs, so a result would be stale memory. As zeros, it is finite and ends every loop.
 SPY(cuMemcpyDtoHAsync_v2, memset((void*)b, 0, c))
 
+// A program's constants are on its GPU. The stand-in keeps them in memory that it takes for the
+// host's, and would complain when the second GPU copies one.
+int cuMemAlloc_v2(long* address, size_t bytes);
+int cuModuleGetGlobal_v2(long* address, size_t* bytes, long module, const char* name) {
+  int (*real)(long*, size_t*, long, const char*) =
+      dlsym(dlopen("standin.so", RTLD_NOW), "cuModuleGetGlobal_v2");
+  size_t size = 0;
+  int error = real(NULL, &size, module, name);
+  if (bytes) *bytes = size;
+  return error || !address ? error : cuMemAlloc_v2(address, size);
+}
+
 int cuGetErrorName(int error, const char** name) {
   *name = error == 2     ? "CUDA_ERROR_OUT_OF_MEMORY"
           : error == 214 ? "CUDA_ERROR_ECC_UNCORRECTABLE"

@@ -41,6 +41,8 @@ def test_saved_steps_replay_under_jax_alone(tmp_path):
     subprocess.run([python, "-m", "pip", "install", "--quiet", "jax"], check=True)
     save = [sys.executable, ROOT / "benchmarks/save_steps.py", steps, "deepwalk", "gcn"]
     subprocess.run(save, check=True)
+    # Only an older JAX knows the operations of this dialect.
+    assert not any(b"= mhlo." in np.load(path)["code"].item() for path in steps.iterdir())
     done = replay()
     assert (done.returncode, done.stdout.count("the same bytes")) == (0, 2), done.stderr
 

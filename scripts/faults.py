@@ -97,7 +97,10 @@ def variants(job: str, scratch: Path) -> list[Subject]:
     spec = find_job(job)
     found = [Subject(job, scratch / trial.name, n) for n, trial in enumerate(spec.trials)]
     if "init_fingerprint" in spec.options.model_fields:
-        found.append(Subject(job, scratch / "update", init=found[0].unbroken.path))
+        update: dict[str, Any] = {"init": found[0].unbroken.path}
+        if "pretrain_epochs" in found[0].options:  # the parent's weights take its place
+            update["pretrain_epochs"] = 0
+        found.append(Subject(job, scratch / "update", **update))
     return found
 
 

@@ -14,7 +14,7 @@ from trainshed.api import cache_limit, catalog, inputs, job_code, new_run, place
 from trainshed.api.launch import Launch, Values
 from trainshed.contract import Abilities, Job, JobSpec, Workspace
 from trainshed.contract.abilities import check_method_names
-from trainshed.engine import cuda, hardware, runtime, timeline
+from trainshed.engine import allocators, cuda, hardware, timeline
 from trainshed.engine.hooks import Hooks
 from trainshed.engine.placement import Placement
 from trainshed.errors import RunBusyError, TrainshedError, UsageError
@@ -61,7 +61,7 @@ def _start(run: RunFolder, launch: Launch, hooks: Hooks) -> Outcome:
         options = options.replace(shards=options.shards or len(devices))
         assets = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=launch.cache)), "assets")
         assets.mkdir()
-        with runtime.reading_inputs():
+        with allocators.reading_inputs():
             job = launch.spec.build(options, Workspace(assets, launch.cache, launch.unset))
             _require_trainable(job)
         launch = launch.fitted(job.options)

@@ -1,6 +1,5 @@
 """Starts TensorFlow with the settings that repeatable results need. They hold for the process."""
 
-import ctypes
 import functools
 import gc
 import importlib
@@ -8,14 +7,13 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from trainshed import host
-from trainshed.engine import cuda
+from trainshed.engine import allocators, cuda
 from trainshed.engine.placement import Placement
 from trainshed.errors import UsageError
 from trainshed.kernels import library
@@ -60,7 +58,7 @@ def load(compile_cache: Path | None = None) -> Any:
 
 @functools.cache
 def _imported() -> Any:
-    _keep_freed_memory()
+    allocators.keep_freed()
     _import_without_keras()
     tf = importlib.import_module("tensorflow")
     tf.get_logger().setLevel(logging.ERROR)
@@ -159,34 +157,6 @@ def _add_xla_flags(*flags: str) -> None:
     theirs = os.environ.get("XLA_FLAGS", "")
     missing = [flag for flag in flags if flag.partition("=")[0] not in theirs]
     os.environ["XLA_FLAGS"] = " ".join([*missing, theirs]).strip()
-
-
-def _keep_freed_memory(most_mapped: int = 0) -> None:
-    """glibc would hand each step's buffers back to the kernel, and fault them in again."""
-    trim_threshold, top_pad, mmap_max, arena_max = -1, -2, -4, -8
-    settings = {trim_threshold: 2**31 - 1, top_pad: 16 << 20, mmap_max: most_mapped, arena_max: 1}
-    with suppress(OSError):  # another C library
-        for setting, value in settings.items():
-            ctypes.CDLL("libc.so.6").mallopt(setting, value)
-
-
-@contextmanager
-def reading_inputs() -> Iterator[None]:
-    """Inside, large arrays go back to the kernel when freed, so that their holes do not add up."""
-    _keep_freed_memory(most_mapped=1 << 16)
-    try:
-        yield
-    finally:
-        _keep_freed_memory()
-    _release_freed_memory()
-
-
-def _release_freed_memory() -> None:
-    """Parsing leaves behind many times a file's size, in pieces too small for a table to reuse."""
-    if arrow := sys.modules.get("pyarrow"):
-        arrow.default_memory_pool().release_unused()
-    with suppress(OSError):  # another C library
-        ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
 def _import_without_keras() -> None:

@@ -142,13 +142,8 @@ class Checkpoints:
             partial.mkdir()
             manifest: dict[str, Any] = {"format": FORMAT, "state": asdict(progress), "files": {}}
             for number, tensors in enumerate(_packed(pieces, progress.step)):
-                part, content = (
-                    partial / f"{number:04d}.safetensors",
-                    safetensors.numpy.save(tensors),
-                )
-                part.write_bytes(content)
-                files.sync(part)
-                manifest["files"][part.name] = hashlib.sha256(content).hexdigest()
+                part = partial / f"{number:04d}.safetensors"
+                manifest["files"][part.name] = _write_part(part, tensors)
             manifest["shapes"] = shapes
             manifest["checksum"] = files.digest(manifest)
             files.write_json(partial / "manifest.json", manifest)
@@ -177,6 +172,13 @@ class Checkpoints:
                 # Renamed first: half of a checkpoint would look like damage.
                 self.path(step).rename(self.folder / f"{files.PARTIAL}old-{step}")
         files.remove_partial_files(self.folder)
+
+
+def _write_part(path: Path, tensors: dict[str, Array]) -> str:
+    """Returns the file's checksum."""
+    path.write_bytes(content := safetensors.numpy.save(tensors))
+    files.sync(path)
+    return hashlib.sha256(content).hexdigest()
 
 
 def _packed(pieces: Iterable[Piece], step: int) -> Iterator[dict[str, Array]]:

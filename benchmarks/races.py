@@ -97,6 +97,7 @@ def batch_size(run: Path) -> float:
 _BLOGS, _BLOG_LABELS = "{data}/blogcatalog/edges.txt", "{data}/blogcatalog/bc_labels.txt"
 _SKIPGRAM, _BATCHES = "skipgram.py {scratch}/vectors.npz", "{scratch}/batches.npz"
 _PLAYS, _CORA = "--data={data}/tinyshakespeare/input.txt", "{data}/cora-planetoid"
+_BANKING, _STS = "{data}/banking77", "{data}/stsb"
 _PAIRS, _LASTFM = "{data}/tatoeba-eng-fra", "{data}/lastfm-hetrec"
 
 
@@ -206,6 +207,20 @@ RACES = [
     ),
     _lora("ten steps", "--steps=10", 2),
     _lora("an epoch", "--epochs=1", 10),
+    Race(
+        "bert-finetune, MiniLM on Banking77",
+        "bert-finetune",
+        f"--data={_BANKING}/train.csv --test={_BANKING}/test.csv --log-every=10",
+        "test_accuracy",
+        (Peer("transformers", f"encoder.py classify {_BANKING}/train.csv {_BANKING}/test.csv 3"),),
+    ),
+    Race(
+        "text-embed, MiniLM on STS",
+        "text-embed",
+        f"--data={_STS}/train.csv --valid={_STS}/dev.csv --test={_STS}/test.csv --log-every=10",
+        "test_spearman",
+        (Peer("sentence-transformers", f"encoder.py similar {_STS}/train.csv {_STS}/test.csv 2"),),
+    ),
     _char_rnn("GRU"),
     _char_rnn("LSTM"),
     Race(

@@ -63,7 +63,7 @@ def ours(job_name: str, model_name: str, folder: Path, placement: Placement) -> 
         return {"outputs": job.net.classify(params, batch, None)}
 
     forward = job._forward if job_name == "text-embed" else logits
-    return job.encoder.outputs(model, forward, job.train, np.arange(len(ROWS)))
+    return job.encoder.outputs(model, forward, job.train)
 
 
 def main(cases: list[str]) -> None:

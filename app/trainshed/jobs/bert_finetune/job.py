@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
 
 import tensorflow as tf
 
@@ -36,8 +35,6 @@ _NEW_HEAD_RATE = 30  # times the encoder's; adapters learn ten times as fast as 
 
 
 class BertFinetune(Finetuning[BertFinetuneOptions, Tokenized]):
-    training_sample: ClassVar[int] = 256
-
     def __init__(self, options: BertFinetuneOptions, workspace: Workspace):
         super().__init__(options, workspace)
         parent, data = Parent(options), self.data
@@ -94,8 +91,8 @@ class BertFinetune(Finetuning[BertFinetuneOptions, Tokenized]):
     def _forward(self, params: Tensors, batch: Tensors) -> Tensors:
         return {"outputs": heads.answers(self.task, self._logits(params, batch, None))}
 
-    def _outputs(self, model: Model, rows: Tokenized, numbers: Array) -> Array:
-        return self.encoder.outputs(model, self._forward, rows, numbers)
+    def _outputs(self, model: Model, rows: Tokenized) -> Array:
+        return self.encoder.outputs(model, self._forward, rows)
 
     def export(self, model: Model, folder: Path) -> None:
         super().export(model, folder)

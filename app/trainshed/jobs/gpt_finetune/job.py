@@ -171,8 +171,8 @@ class GptFinetune(Finetuning[GptFinetuneOptions, Bucketed], GptJob[GptFinetuneOp
         counts = tf.reduce_sum(batch["lengths"] - 1, axis=1)
         return {"outputs": tf.stack([losses, tf.cast(counts, tf.float32)], axis=1)}
 
-    def _outputs(self, model: Model, rows: Bucketed, numbers: Array) -> Array:
-        plan = list(rows.by_bucket(numbers))
+    def _outputs(self, model: Model, rows: Bucketed) -> Array:
+        plan = list(rows.by_bucket())
         found = model.run(self._forward, (rows.batch(*batch) for batch in plan))
         done = np.concatenate([batch_numbers for batch_numbers, _ in plan])
         order = np.argsort(done)[np.count_nonzero(done == PADDING) :]
@@ -181,9 +181,7 @@ class GptFinetune(Finetuning[GptFinetuneOptions, Bucketed], GptJob[GptFinetuneOp
     def _scores(self, part: str, model: Model, rows: Bucketed) -> dict[str, float]:
         if self.task.outputs:
             return super()._scores(part, model, rows)
-        loss, tokens = (
-            c.sum(dtype=float) for c in self._outputs(model, rows, np.arange(len(rows))).T
-        )
+        loss, tokens = (c.sum(dtype=float) for c in self._outputs(model, rows).T)
         found = language_scores([{"loss": loss, "tokens": tokens}])
         return {name.replace("val", part, 1): score for name, score in found.items()}
 

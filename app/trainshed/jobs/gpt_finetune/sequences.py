@@ -74,9 +74,9 @@ class Bucketed(Tokenized):
         tokens = padded_rows(self.tokens, self.starts[numbers], lengths, width)
         return {"tokens": tokens, "lengths": lengths}
 
-    def by_bucket(self, numbers: Array) -> Iterator[tuple[Array, int]]:
+    def by_bucket(self) -> Iterator[tuple[Array, int]]:
         """Row numbers and a width for each batch of an evaluation. Each width has one shape."""
-        for width in np.unique(self.widths[numbers]).tolist():
-            rows, size = numbers[self.widths[numbers] == width], self._sizes[width]
+        for width in np.unique(self.widths).tolist():
+            rows, size = np.flatnonzero(self.widths == width), self._sizes[width]
             padded = np.pad(rows, (0, -len(rows) % size), constant_values=PADDING)
             yield from zip(padded.reshape(-1, size), itertools.repeat(width))

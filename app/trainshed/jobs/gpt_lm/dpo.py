@@ -31,7 +31,6 @@ from trainshed.data.text.paired_rows import PairedRows
 from trainshed.jobs.gpt_lm import start
 from trainshed.jobs.gpt_lm.job import GptLm
 from trainshed.jobs.gpt_lm.options import GptLmOptions
-from trainshed.kernels import padding
 from trainshed.nn.skipgram import softplus
 from trainshed.nn.softmax import token_losses
 from trainshed.scoring.preferences import ACCURACY, preference_baselines, preference_scores
@@ -91,8 +90,8 @@ class GptDpo(GptLm):
 
     def _log_probs(self, params: Tensors, batch: Tensors, key: Tensor | None) -> Tensor:
         """Of each reply: [rows, pairs, 2]."""
-        with padding.skipped(padding.up_to_last(batch["mask"])):
-            hidden = self.net.hidden(params, batch["tokens"], key, positions=batch["positions"])
+        wanted = batch["mask"] > 0
+        hidden = self.net.hidden(params, batch["tokens"], key, batch["positions"], wanted)
         table, shape = params[self.net.output_table], [*batch["pairs"].shape, 2]
         losses = token_losses(hidden, table, batch["targets"], batch["mask"], transposed=True)
         is_own = batch["sides"][:, None] == tf.range(2 * shape[1])[:, None]

@@ -33,7 +33,6 @@ from trainshed.jobs.gpt_lm.options import GptLmOptions
 from trainshed.jobs.gpt_lm.requests import BatchOptions, ReplyOptions, ScoreOptions
 from trainshed.jobs.gpt_lm.review import Exam
 from trainshed.jobs.gpt_lm.weighted_corpus import WeightedCorpus
-from trainshed.kernels import padding
 from trainshed.scoring.language import language_scores, scores_by_source, unigram_by_source
 from trainshed.scoring.replies import REPLY_SCORES
 
@@ -75,8 +74,8 @@ class GptLm(GptJob[GptLmOptions]):
     def _total_loss(
         self, params: Tensors, batch: Tensors, token_weights: Tensor, key: Tensor | None
     ) -> Tensor:
-        with padding.skipped(padding.up_to_last(token_weights)):
-            hidden = self.net.hidden(params, batch["tokens"], key, positions=batch.get("positions"))
+        tokens, positions = batch["tokens"], batch.get("positions")
+        hidden = self.net.hidden(params, tokens, key, positions, wanted=token_weights > 0)
         return self.net.loss(params, hidden, batch["targets"], token_weights, key)[0]
 
     def _score(self, params: Tensors, batch: Tensors) -> Tensors:

@@ -167,7 +167,7 @@ class TextEmbed:
         return {"outputs": _unit(pooled) if self.embedding.normalised else pooled}
 
     def _vectors(self, model: Model, texts: Tokenized) -> Array:
-        return self.encoder.outputs(model, self._forward, texts, np.arange(len(texts)))
+        return self.encoder.outputs(model, self._forward, texts)
 
     # Scores
 

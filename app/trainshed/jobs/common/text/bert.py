@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -164,19 +164,15 @@ class Encoder(Generic[Own]):
             rows.starts[numbers], lengths, room
         )
 
-    def outputs(self, model: Model, forward: Forward, rows: Tokenized, numbers: Array) -> Array:
-        """`forward`'s for these rows. All batches have one shape, whatever the rows."""
+    def outputs(self, model: Model, forward: Forward, rows: Tokenized) -> Array:
+        """`forward`'s for each row. All batches have one shape, whatever the rows."""
         sequences = rows.lengths.shape[1]
         room = max(_SCORED_TOKENS, sequences * self.options.context)
         shape = Shape(-(-room // (_SHORT_TEXT * sequences)), room)
-        plan = list(in_order(rows.lengths[numbers].sum(axis=1), shape))
-
-        def batches() -> Iterator[Batch]:
-            for places in plan:
-                yield self.row(rows, np.where(places == PADDING, PADDING, numbers[places]), room)
-
-        found = zip(model.run(forward, batches()), plan, strict=True)
-        return np.concatenate([out["outputs"][places != PADDING] for out, places in found])
+        plan = list(in_order(rows.lengths.sum(axis=1), shape))
+        batches = (self.row(rows, numbers, room) for numbers in plan)
+        found = zip(model.run(forward, batches), plan, strict=True)
+        return np.concatenate([out["outputs"][numbers != PADDING] for out, numbers in found])
 
     def export(self, folder: Path) -> None:
         bert.describe(folder, self.net.shape, self.tokenizer, self.net.lora_scale)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import ClassVar, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -36,11 +36,10 @@ log = logging.getLogger(__name__)
 Encoded = TypeVar("Encoded", bound=Tokenized)
 OwnOptions = TypeVar("OwnOptions", bound=FinetuneOptions)
 _WEIGHTS_FILE, _HEAD_FILE = "class-weights.json", "parent-head.json"
+_TRAINING_SAMPLE = 256  # rows that the training scores use, at most
 
 
 class Finetuning(ABC, Generic[OwnOptions, Encoded]):
-    training_sample: ClassVar[int] = 1000  # rows that the training scores use, at most
-
     def __init__(self, options: OwnOptions, workspace: Workspace):
         self.data, self._workspace = Dataset(options, workspace), workspace
         self.task, weights = self.data.task, workspace.assets / _WEIGHTS_FILE
@@ -54,8 +53,8 @@ class Finetuning(ABC, Generic[OwnOptions, Encoded]):
         """Rows that are `like` earlier ones should need no programs of their own."""
 
     @abstractmethod
-    def _outputs(self, model: Model, rows: Encoded, numbers: Array) -> Array:
-        """`heads.answers` for these ascending row numbers."""
+    def _outputs(self, model: Model, rows: Encoded) -> Array:
+        """`heads.answers` for each row."""
 
     def _keep_head(self, parent: Task | Sequence[str]) -> None:
         """At a first start: notes whether a parent with this task or these labels has our head."""
@@ -85,6 +84,12 @@ class Finetuning(ABC, Generic[OwnOptions, Encoded]):
     def test(self) -> Encoded:
         return self._announced(self.data.scored["test"], "test on")
 
+    @cached_property
+    def _training_sample(self) -> Encoded:
+        rows = self.data.train
+        order = generator(self.data.options.seed, "sample").permutation(len(rows))
+        return self._encode(rows.pick(np.sort(order[:_TRAINING_SAMPLE])), like=self.valid)
+
     def epoch_size(self) -> int:
         _ = self.train, self.data.class_weights  # a mistake should stop the run now
         _ = "val" in self.data.scored and self.valid
@@ -112,17 +117,14 @@ class Finetuning(ABC, Generic[OwnOptions, Encoded]):
         if not self.task.outputs:
             return found
         try:
-            order = generator(self.data.options.seed, "sample").permutation(len(self.train))
+            sample = self._training_sample
         except InputError:  # a run is also scored where its training data is not
             return found
-        sample = np.sort(order[: self.training_sample])
-        scores = self.answers.scores(
-            self.train.labels[sample], self._outputs(model, self.train, sample)
-        )
+        scores = self.answers.scores(sample.labels, self._outputs(model, sample))
         return found | {f"train_{name}": score for name, score in scores.items()}
 
     def _scores(self, part: str, model: Model, rows: Encoded) -> dict[str, float]:
-        given = rows.labels, self._outputs(model, rows, np.arange(len(rows)))
+        given = rows.labels, self._outputs(model, rows)
         if part == "val":
             self._validated = {model: given[1]}
         found = self.answers.scores(*given) | {"loss": self.answers.mean_loss(*given)}
@@ -171,7 +173,7 @@ class Finetuning(ABC, Generic[OwnOptions, Encoded]):
         for ids, rows in rows_to_predict(request, self.task):
             encoded = self._encode(rows, like=encoded)
             log.info("%s", encoded.describe("predict for"))
-            yield ids, self._outputs(model, encoded, np.arange(len(rows)))
+            yield ids, self._outputs(model, encoded)
 
 
 def task_of_run(source: str) -> Task | None:

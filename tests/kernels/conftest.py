@@ -1,11 +1,11 @@
 import pytest
 
-from trainshed.kernels import build, library
+from trainshed.kernels import library
 
 
 @pytest.fixture(autouse=True)
 def _kernels():
-    if not (build.is_supported() and library.runs_here("avx2")):
+    if not library.could_run():
         pytest.skip(library.narrower_promise())
     assert library.is_available(), library.narrower_promise()
     yield

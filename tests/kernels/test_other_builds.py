@@ -17,7 +17,7 @@ KERNEL_TESTS = ["tests/kernels/test_against_twins.py", "tests/kernels/test_bound
 def passes_with(flags, tests, folder, **env):
     package = shutil.copytree(ROOT / "app/trainshed", folder / "trainshed")
     library = package / "kernels/lib/avx2.so"
-    build.compile_library(library, [*build.INSTRUCTION_SETS["avx2"], *flags], link_flags=[])
+    build.compile_library(library, "x86_64", [*build.INSTRUCTION_SETS["avx2"], *flags], [])
     (package / "kernels/lib/avx512.so").unlink()
     command = [
         sys.executable,

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import sys
 from pathlib import Path
 
 from numpy._core._multiarray_umath import __cpu_features__  # from CPUID, so right under emulation
@@ -14,7 +15,7 @@ VARIABLE = "TRAINSHED_KERNELS"
 TWINS = "twins"
 """What is recorded in place of an instruction set, for a run in plain TensorFlow."""
 
-_NEEDS = {"avx512": ("AVX512_SKX",), "avx2": ("AVX2", "FMA3")}
+_NEEDS = {"avx512": ("AVX512_SKX",), "avx2": ("AVX2", "FMA3"), "neon": ("ASIMD",)}
 _GET_API = "_ZN3xla3ffi12GetXlaFfiApiEv"  # xla::ffi::GetXlaFfiApi()
 
 
@@ -40,8 +41,8 @@ def narrower_promise() -> str:
 def _why_twins() -> str:
     if len(_usable()) > 1:
         return f"{VARIABLE} is {TWINS}"
-    if not (build.is_supported() and runs_here("avx2")):
-        return "the kernels need Linux with glibc, on x86-64 with AVX2 and FMA"
+    if not could_run():
+        return "the kernels need Linux with glibc, on 64-bit Arm or on x86-64 with AVX2 and FMA"
     return "the kernels are not built (scripts/run and pip install build them)"
 
 
@@ -74,13 +75,19 @@ def _path(name: str) -> Path:
     return build.LIBRARIES / f"{name}.so"
 
 
-def runs_here(name: str) -> bool:
-    return all(__cpu_features__.get(feature) for feature in _NEEDS[name])
+def could_run() -> bool:
+    """Whether this machine can have kernels, once they are built."""
+    return build.is_supported() and any(map(_runs_here, _NEEDS))
+
+
+def _runs_here(name: str) -> bool:
+    # A folder that Docker shares with a Mac holds libraries that only Linux can load.
+    return sys.platform == "linux" and all(map(__cpu_features__.get, _NEEDS[name]))
 
 
 @functools.cache
 def _usable() -> list[str]:
-    return [*(name for name in _NEEDS if runs_here(name) and _path(name).exists()), TWINS]
+    return [*(name for name in _NEEDS if _runs_here(name) and _path(name).exists()), TWINS]
 
 
 @functools.cache

@@ -33,7 +33,7 @@ void packed_tile(const float* x, const Stored* panels, long depth, long width, O
   for (long n = 0; n < Rows * kVecs; n++) {
     sums[n] = load(y.from(n / kVecs, n % kVecs * kLanes).data, used(n));
   }
-#pragma unroll 2
+#pragma unroll kUnrollsTiles ? 2 : 1
   for (long k = 0; k < depth; k++, panels += kLanes, ahead.data += ahead.step) {
     __builtin_prefetch(ahead.data, 0, 2);
 #pragma unroll

@@ -69,7 +69,7 @@ template <long Vecs, long Rows, bool Transposed>
     sums[n] = start.data ? load(start.data + r * start.row + v * kLanes, used(v)) : 0;
     __builtin_prefetch(c.data + r * c.row + v * kLanes + kPanel, 1);
   }
-#pragma unroll 4
+#pragma unroll kUnrollsTiles ? 4 : 1
   for (long k = 0; k < depth; k++, b += b_row) {
 #pragma unroll
     for (long n = 0; n < Rows * Vecs; n++) {

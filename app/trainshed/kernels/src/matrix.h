@@ -8,7 +8,8 @@
 
 namespace trainshed {
 
-// The Vecs across a tile: as many as leave six rows of sums in registers.
+// The Vecs across a tile: as many as leave six rows of sums in registers. Of Neon's 32, the
+// sums take 24, a row of the right-hand factor takes 4, and the left-hand factor has the rest.
 #ifndef TILE_VECS
 #ifdef __AVX512F__
 #define TILE_VECS 4
@@ -17,6 +18,13 @@ namespace trainshed {
 #endif
 #endif
 constexpr long kTileRows = 6, kPanel = TILE_VECS * kLanes;
+
+// With Neon, clang would load for later steps too early, and so run out of registers.
+#ifdef __aarch64__
+constexpr bool kUnrollsTiles = false;
+#else
+constexpr bool kUnrollsTiles = true;
+#endif
 
 // A view. One of the steps, between rows and between columns, is 1.
 struct Matrix {

@@ -5,7 +5,6 @@
 #include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-#include <xmmintrin.h>
 
 #include <array>
 #include <atomic>
@@ -19,7 +18,19 @@ namespace {
 constexpr int kMostThreads = 64;
 constexpr long kWorkPerThread = 100'000;  // a few microseconds, which is what sharing costs
 constexpr long kPatienceNs = 200'000;     // longer than most gaps between a step's kernels
+
+// Both flush what is under 2^-126 to zero, as XLA does. See docs/design/kernels.md for the edge.
+#ifdef __aarch64__
+constexpr unsigned kNearestAndFlushToZero = 1U << 24U;
+unsigned float_mode() { return static_cast<unsigned>(__builtin_arm_rsr64("fpcr")); }
+void set_float_mode(unsigned mode) { __builtin_arm_wsr64("fpcr", mode); }
+void pause_briefly() { asm volatile("isb"); }  // most cores take `yield` for a no-op
+#else
 constexpr unsigned kNearestAndFlushToZero = 0x9FC0;
+unsigned float_mode() { return __builtin_ia32_stmxcsr(); }
+void set_float_mode(unsigned mode) { __builtin_ia32_ldmxcsr(mode); }
+void pause_briefly() { __builtin_ia32_pause(); }
+#endif
 
 enum State : int { kIdle, kAsleep, kOffered, kWorking };  // NOLINT(*-enum-size): a futex is an int
 
@@ -51,7 +62,7 @@ long now_ns() {
 
 // Offers the core now and then to whoever else can use it: the batches' thread, or another run.
 void relax(long spins) {
-  _mm_pause();
+  pause_briefly();
   if (spins % 64 == 63) sched_yield();
 }
 
@@ -129,8 +140,8 @@ void run_tasks(long count, long threads, void (*run)(const void*, long), const v
   busy = false;
 }
 
-FloatMode::FloatMode() : before_(_mm_getcsr()) { _mm_setcsr(kNearestAndFlushToZero); }
-FloatMode::~FloatMode() { _mm_setcsr(before_); }
+FloatMode::FloatMode() : before_(float_mode()) { set_float_mode(kNearestAndFlushToZero); }
+FloatMode::~FloatMode() { set_float_mode(before_); }
 
 void* allocate(long bytes) {
   void* memory = nullptr;

@@ -1,7 +1,7 @@
 // Arithmetic on sixteen floats at a time.
 //
-// A Vec has sixteen lanes on every processor: one register with AVX-512, two with AVX2. Only
-// operations that IEEE 754 defines exactly are used, so the instruction set changes no byte.
+// A Vec has sixteen lanes on every processor: one register with AVX-512, two with AVX2, four with
+// Neon. Only operations that IEEE 754 defines exactly are used, so that changes no byte.
 #pragma once
 
 #include <algorithm>

@@ -7,17 +7,12 @@ import socket
 
 import pytest
 
-from support.commands import result, trainshed
+from support.commands import FUSES_MULTIPLY_AND_ADD, result, trainshed
 from trainshed.contract import Param
 from trainshed.engine.cluster.topology import Task, addresses, from_tf_config
 from trainshed.engine.devices.placement import Partition, Placement
 from trainshed.errors import UsageError
 from trainshed.kernels import library
-
-FUSES_MULTIPLY_AND_ADD = """
-from trainshed.engine.devices import runtime
-runtime._BESIDE_KERNELS = tuple(f.replace("=AVX", "=AVX2") for f in runtime._BESIDE_KERNELS)
-"""
 
 
 @pytest.mark.slow

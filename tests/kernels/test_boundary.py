@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support.commands import wait_until
+from support.commands import FUSES_MULTIPLY_AND_ADD, trainshed, wait_until
 from support.twins import floats
 from trainshed.engine.step.programs import compiled
 from trainshed.errors import TrainshedError, UsageError
@@ -100,10 +100,20 @@ def test_the_declared_interface_is_tensorflows(tmp_path):
 def test_a_tensorflow_that_hides_its_interface_is_named(monkeypatch):
     monkeypatch.setattr(library, "_GET_API", "moved")
     with pytest.raises(TrainshedError, match="does not take Trainshed's kernels"):
-        library._registered.__wrapped__(library._path("avx2"), Path(tf.__file__).parent)
+        library._registered.__wrapped__(
+            library._path(library.instruction_set()), Path(tf.__file__).parent
+        )
+
+
+@pytest.mark.slow
+def test_a_tensorflow_that_fuses_is_refused(graph, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(FUSES_MULTIPLY_AND_ADD)
+    env = {"PYTHONPATH": str(tmp_path), "XLA_FLAGS": ""}
+    told = trainshed("train", "deepwalk", **graph, out=tmp_path / "run", env=env, code=1).stderr
+    assert "This TensorFlow fuses multiplications with additions" in told
 
 
 def test_the_variable_takes_only_what_runs_here(monkeypatch):
-    monkeypatch.setenv(library.VARIABLE, "neon")
-    with pytest.raises(UsageError, match=r"cannot be 'neon' here. Use auto, .*avx2 or twins"):
+    monkeypatch.setenv(library.VARIABLE, "sse")
+    with pytest.raises(UsageError, match=r"cannot be 'sse' here. Use auto, .*(avx2|neon) or twins"):
         library.instruction_set()

@@ -73,6 +73,21 @@ def test_what_cannot_be_rerouted_is_named(messages):
     assert "a MatMul that the kernels cannot take" in messages.text
 
 
+def test_so_is_what_xla_leaves_to_the_c_library(messages):
+    def traced(function):
+        def gradient(x):
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                y = function(x)
+            return tape.gradient(y, x)
+
+        tf.function(compiled(gradient), autograph=False).get_concrete_function(tf.ones(3))
+        return re.findall(r"a (\w+) that XLA leaves to the C library", messages.text)
+
+    assert traced(lambda x: x**2 + x**3 + tf.exp(x) + tf.math.log(x)) == []
+    assert traced(lambda x: x**1.5 + tf.sin(x)) == ["Pow", "Sin", "Cos"]
+
+
 def test_bf16_still_rounds_the_factors():
     a, b = floats(9, 33), floats(33, 5)
     rounded = [x.astype(tf.bfloat16.as_numpy_dtype).astype(float) for x in (a, b)]

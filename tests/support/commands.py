@@ -18,6 +18,11 @@ from trainshed.kernels.library import VARIABLE
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "trainshed"]
 _BY_THE_CLOCK = re.compile(r"^[A-Z][\w ]+ for \d+ s(: .*)?\n", re.MULTILINE)  # after a silence
+FUSES_MULTIPLY_AND_ADD = """
+from trainshed.engine.devices import runtime
+flags = (flag.replace("=AVX", "=AVX2") for flag in runtime._BESIDE_KERNELS)
+runtime._BESIDE_KERNELS = tuple(flag.replace("mcr=false", "mcr=true") for flag in flags)
+"""
 NEED_TENSORFLOW = (
     "train",
     "resume",

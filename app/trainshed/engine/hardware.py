@@ -25,7 +25,16 @@ def load_tensorflow(options: Options, cache: Path) -> None:
 
 def local(options: Options, cache: Path) -> Placement:
     load_tensorflow(options, cache)
-    return runtime.start(options.threads, options.device, options.devices, options.gpu_memory)
+    return _checked(
+        runtime.start(options.threads, options.device, options.devices, options.gpu_memory)
+    )
+
+
+def _checked(placement: Placement) -> Placement:
+    from trainshed.engine.devices import fusing
+
+    fusing.require_none(placement)
+    return placement
 
 
 def would_use_kernels(options: Options, cache: Path) -> bool:
@@ -62,4 +71,4 @@ def opened(options: Options, cache: Path, hooks: Hooks) -> Iterator[Placement]:
         placement = stack.enter_context(leading(cluster, channel, options, hooks))
         if options.precision == "tf32" and placement.on_gpus:
             raise UsageError("--precision tf32 cannot be switched on in a worker task. Use bf16.")
-        yield placement
+        yield _checked(placement)

@@ -1,10 +1,12 @@
 """Sends plain TensorFlow's products to the kernel, so that any job keeps the promise unchanged.
 
-XLA would hand them to libraries whose order of addition follows the processor.
+XLA would hand them to libraries whose order of addition follows the processor. It also leaves some
+functions to the C library, and those get a warning.
 """
 
 import functools
 import logging
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +25,10 @@ _PRODUCTS = re.compile(
 _HIDDEN_PRODUCTS = re.compile(
     r"Cholesky|Qr|Svd|SelfAdjointEigV2|Matrix(Inverse|Solve|TriangularSolve)|ResizeBilinear|Conv"
 )
+_IN_C_LIBRARY = re.compile(
+    r"Sin|Cos|Tan|Asin|Acos|Atan2?|Lgamma|Digamma|(Stateless)?Random(Standard)?Normal(V2)?"
+)
+_PLAIN_POWERS = (-1, 0, 0.5, 1, 2, 3)  # which XLA rewrites
 
 
 @contextmanager
@@ -38,6 +44,8 @@ def through_kernels() -> Iterator[None]:
 
 def _reroute(kind: str, inputs: Any, _: Any, outputs: Any, op_name: Any, graph: Any) -> Any:
     """TensorFlow calls this for each new op, and uses what it returns in place of the outputs."""
+    if graph is not None and _calls_c_library(kind, inputs):
+        _warn(kind, "XLA leaves to the C library", "Look its values up in a table.")
     if graph is None or not (_PRODUCTS.fullmatch(kind) or _HIDDEN_PRODUCTS.fullmatch(kind)):
         return None
     result, factors = outputs[0], [x for x in inputs if not x.dtype.is_integer]
@@ -49,9 +57,24 @@ def _reroute(kind: str, inputs: Any, _: Any, outputs: Any, op_name: Any, graph: 
     )
     found = _product(result.op, *(tf.cast(x, tf.float32) for x in factors)) if can_reroute else None
     if found is None:
-        _warn(kind)
+        taken = "They take products and convolutions of float32, with fixed shapes."
+        _warn(kind, "the kernels cannot take", taken)
         return None
     return [tf.cast(found, result.dtype)]
+
+
+def _calls_c_library(kind: str, inputs: Any) -> bool:
+    if kind == "Pow":
+        return not (inputs[0].dtype.is_integer or _constant(inputs[1]) in _PLAIN_POWERS)
+    return bool(_IN_C_LIBRARY.fullmatch(kind)) or (kind == "Log" and inputs[0].dtype == tf.float64)
+
+
+def _constant(x: Tensor) -> float:
+    """NaN if it is none. The gradient of a power has a difference for its exponent."""
+    if tf.is_symbolic_tensor(x) and x.op.type == "Sub":
+        return _constant(x.op.inputs[0]) - _constant(x.op.inputs[1])
+    value = tf.get_static_value(x)
+    return math.nan if value is None or value.shape else float(value)
 
 
 def _product(op: Any, a: Tensor, b: Tensor) -> Tensor | None:
@@ -87,9 +110,8 @@ def _convolution(op: Any, images: Tensor, filters: Tensor) -> Tensor:
 
 
 @functools.cache
-def _warn(kind: str) -> None:
+def _warn(kind: str, why: str, remedy: str) -> None:
     log.warning(
-        "The job has a %s that the kernels cannot take, so its bytes repeat only on one model of "
-        "processor. They take products and convolutions of float32, with fixed shapes.",
-        kind,
+        "The job has a %s that %s, so its bytes repeat only on one model of processor. %s",
+        *(kind, why, remedy),
     )

@@ -5,6 +5,7 @@ import gc
 import importlib
 import logging
 import os
+import platform
 import sys
 from contextlib import suppress
 from importlib import metadata
@@ -23,9 +24,11 @@ _XLA_FLAGS = (
     "--xla_gpu_exclude_nondeterministic_ops=true",
     "--xla_gpu_autotune_level=0",  # autotuning would pick kernels by the clock
 )
-# What XLA compiles between the kernels must be the same machine code on every processor.
+# What XLA compiles between the kernels must round alike on every processor. So it gets an
+# instruction set that is under any host's, and fuses no multiply-add. AVX has none to fuse into.
+_ON_ARM = ("--xla_cpu_max_isa=NEON", "--xla_backend_extra_options=-aarch64-enable-mcr=false")
 _BESIDE_KERNELS = (
-    "--xla_cpu_max_isa=AVX",  # under any host's, so it tunes for none; and it fuses no multiply-add
+    *(_ON_ARM if platform.machine() == "aarch64" else ["--xla_cpu_max_isa=AVX"]),
     "--xla_cpu_enable_platform_dependent_math=false",  # Intel's and AMD's estimates differ
     "--xla_cpu_experimental_ynn_fusion_type=",  # that library picks its loops as it runs
 )

@@ -285,3 +285,15 @@ def test_attention_to_scattered_rows_of_a_cache(size):
         np.testing.assert_allclose(found[token, head], odds @ seen[:, 1] / odds.sum(), atol=1e-5)
     with pytest.raises(ValueError, match="an index is out of range"):
         call("cached_attention", [queries, cache[:9], *inputs[2:]], queries.shape)
+
+
+def test_normal_numbers_are_numpys_but_for_the_last_bit_of_a_few_in_the_tails():
+    ours, twin = np.random.default_rng(0), np.random.default_rng(0)
+    found, expected = (
+        host.standard_normal(ours, (999, 1001)),
+        twin.standard_normal((999, 1001), "f"),
+    )
+    np.testing.assert_array_max_ulp(found, expected, 1)
+    assert (np.abs(found[found != expected]) > 3.65).all()
+    assert np.abs(found).max() > 4
+    assert ours.random() == twin.random()

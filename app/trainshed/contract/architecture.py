@@ -60,15 +60,6 @@ class Llama:
     def has_qk_norm(self) -> bool:
         return self.model_type == "qwen3"
 
-    @property
-    def unscaled_frequencies(self) -> Array:
-        return np.float_power(self.rope_base, -np.arange(0, self.head_size, 2) / self.head_size)
-
-    @property
-    def frequency_divisors(self) -> Array:
-        plain = self.unscaled_frequencies
-        return self.rope_scaling.divisors(plain) if self.rope_scaling else np.ones_like(plain)
-
 
 @dataclass(frozen=True)
 class Bert:

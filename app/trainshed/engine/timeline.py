@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from trainshed.contract import Abilities, Interval, Job, Options, Phase
 from trainshed.contract.interval import whole_steps
+from trainshed.data import portable
 from trainshed.errors import UsageError
 from trainshed.runs.control import Changes
 
@@ -120,7 +121,7 @@ def learning_rate(
     if options.schedule == "linear":
         falling = 1 - progress
     elif options.schedule == "cosine" and done > warmup:
-        falling = (1 + math.cos(math.pi * progress)) / 2
+        falling = (1 + float(portable.cos(math.pi * progress))) / 2
     period = decay_period(options, steps_per_epoch)
-    decay = options.decay_rate ** ((done - set_at) // period) if period else 1.0
+    decay = portable.whole_power(options.decay_rate, (done - set_at) // period) if period else 1.0
     return options.lr * rising * (options.lr_floor + (1 - options.lr_floor) * falling) * decay

@@ -12,6 +12,7 @@ from tokenizers import pre_tokenizers
 
 from trainshed.contract import Array
 from trainshed.contract.architecture import POSITIONS
+from trainshed.data.text.rotary import frequency_divisors
 from trainshed.data.text.tokenizer import QWEN_WORD
 from trainshed.errors import UsageError
 from trainshed.formats.gpt import GptWeights
@@ -89,7 +90,7 @@ def _write_shape(writer: gguf.GGUFWriter, weights: GptWeights) -> None:
 def _tensors(weights: GptWeights, architecture: MODEL_ARCH) -> Iterator[tuple[str, Array]]:
     names, llama = gguf.get_tensor_name_map(architecture, weights.layers), weights.llama
     if llama and llama.rope_scaling:
-        yield "rope_freqs.weight", llama.frequency_divisors
+        yield "rope_freqs.weight", frequency_divisors(llama)
     for name, values in weights.tensors.items():
         if values.ndim == 2 and name not in (*weights.tables, POSITIONS):
             values = values.T

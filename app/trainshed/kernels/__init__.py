@@ -16,6 +16,7 @@ Each kernel's twin stands beside its call:
     skipgram.cc       the losses of walks and of sampled pairs      nn/skipgram.py
     rows.cc           merging, bounding and adding a table's rows   kernels/rows.py
     adam.cc           Adam's step, in one pass                      engine/step/optimizers.py
+    normal.cc         normal numbers, for initial values            kernels/host.py
     host.cc           products, and any other kernel, outside XLA   kernels/host.py
 
 To add one:
@@ -24,5 +25,5 @@ To add one:
    from the letters that you give each axis. Check indices with `require_within`.
 2. Call it with `calls.call` or `calls.differentiable`, under `if calls.active()`, above its twin.
 3. Add it to tests/kernels/test_against_twins.py, which compares values and gradients at odd shapes,
-   and the bytes at 1 to 64 threads.
+   and the bytes at 1 to 64 threads, and to test_on_arm.py.
 """

@@ -11,7 +11,7 @@ from trainshed.contract import Array
 from trainshed.kernels import library
 
 # As XLA numbers them. NumPy has no bfloat16 of its own, so its bits come as uint16.
-_TYPES = {np.dtype(np.int32): 4, np.dtype(np.float32): 11, np.dtype(np.uint16): 16}
+XLA_TYPES = {np.dtype(np.int32): 4, np.dtype(np.float32): 11, np.dtype(np.uint16): 16}
 
 
 class Kernels:
@@ -29,7 +29,7 @@ class Kernels:
         arrays = [*map(np.ascontiguousarray, inputs), result := np.empty(shape, np.float32)]
         words: list[int] = []
         for array in arrays:
-            words += array.ctypes.data, _TYPES[array.dtype], array.ndim, *array.shape
+            words += array.ctypes.data, XLA_TYPES[array.dtype], array.ndim, *array.shape
         failure = self._run(
             *(kernel.encode(), struct.pack(f"{len(words)}q", *words), len(inputs), 1),
             *("\0".join(numbers).encode(), struct.pack(f"{len(numbers)}d", *numbers.values())),
@@ -59,6 +59,17 @@ def sparse_product(matrix: Any, dense: Array) -> Array:
     result = np.empty((matrix.shape[0], dense.shape[1]), np.float32)
     arrays = [*(np.ascontiguousarray(*part) for part in parts), dense, result]
     _call("trainshed_csr_product", arrays, list(result.shape))
+    return result
+
+
+def standard_normal(random: np.random.Generator, shape: Sequence[int]) -> Array:
+    """In float32. NumPy's own, which is the twin, depends on the C library and on its compiler."""
+    if not library.is_available():
+        return random.standard_normal(shape, np.float32)
+    result, source = np.empty(shape, np.float32), random.bit_generator.ctypes
+    pointer, count = ctypes.c_void_p(result.ctypes.data), ctypes.c_long(result.size)
+    with random.bit_generator.lock:
+        library.opened().trainshed_normal(source.next_uint32, source.state, pointer, count)
     return result
 
 

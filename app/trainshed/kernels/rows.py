@@ -66,7 +66,7 @@ def merge(
     squares = tf.reduce_sum(tf.square(merged), 1)
     if limit:
         merged *= (limit / tf.maximum(tf.sqrt(squares), limit))[:, None]
-        squares = tf.where(tf.math.is_finite(squares), tf.minimum(squares, limit**2), squares)
+        squares = tf.where(tf.math.is_finite(squares), tf.minimum(squares, limit * limit), squares)
     return ids, tf.reshape(merged, rows.shape), squares
 
 

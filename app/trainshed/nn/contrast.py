@@ -1,10 +1,9 @@
 """The loss that ranks each root's true neighbour above random nodes."""
 
-import math
-
 import tensorflow as tf
 
 from trainshed.contract import Tensor, Term
+from trainshed.data import portable
 
 
 def contrast(
@@ -23,7 +22,7 @@ def contrast(
     if loss == "sigmoid":
         losses = tf.nn.softplus(-positive) + share * tf.reduce_sum(tf.nn.softplus(negative), -1)
     else:
-        scores = tf.concat([positive[:, None], negative + math.log(share)], -1)
+        scores = tf.concat([positive[:, None], negative + float(portable.log(share))], -1)
         losses = -tf.nn.log_softmax(scores)[:, 0]
     ahead = tf.cast(negative[:, :negatives] >= positive[:, None], tf.float32)
     ranks = 1 + tf.reduce_sum(ahead, -1)

@@ -1,10 +1,11 @@
-"""Initial values, drawn with NumPy so that they do not depend on the device."""
+"""Initial values, drawn on the host so that they do not depend on the device."""
 
 import math
 
 import numpy as np
 
 from trainshed.contract import Array, Initializer
+from trainshed.kernels import host
 
 
 def constant(value: float) -> Initializer:
@@ -12,7 +13,7 @@ def constant(value: float) -> Initializer:
 
 
 def normal(deviation: float) -> Initializer:
-    return lambda random, shape: deviation * random.standard_normal(shape, np.float32)
+    return lambda random, shape: deviation * host.standard_normal(random, shape)
 
 
 def uniform(limit: float) -> Initializer:

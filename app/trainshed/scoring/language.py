@@ -1,16 +1,16 @@
 """A language model's loss and perplexity, weighted by token and never by batch."""
 
 import itertools
-import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from trainshed.contract import Array, Baseline, Batch
+from trainshed.data import portable
 
 
 def perplexity(loss: float) -> float:
-    return math.exp(min(loss, 700))
+    return float(portable.exp(min(loss, 700)))
 
 
 def _with_perplexity(loss: float) -> dict[str, float]:
@@ -38,7 +38,7 @@ def scores_by_source(
 def unigram_baselines(train_counts: Array, valid_counts: Array) -> dict[str, Baseline]:
     """Guessing by the training text's token frequencies, with add-one smoothing."""
     probabilities = (train_counts + 1) / (train_counts + 1).sum()
-    loss = float(-(valid_counts * np.log(probabilities)).sum() / valid_counts.sum())
+    loss = float(-(valid_counts * portable.log(probabilities)).sum() / valid_counts.sum())
     return {name: Baseline("unigram", value) for name, value in _with_perplexity(loss).items()}
 
 

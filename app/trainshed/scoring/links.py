@@ -4,7 +4,6 @@
 first twenty. The mean reciprocal rank (MRR) places a link among uniformly drawn nodes.
 """
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +22,7 @@ from trainshed.scoring.top import NONE, exact_top
 
 _PAIRS_AT_ONCE = 4096
 TOP = 20
-_GAINS = np.array([1 / math.log2(rank + 1) for rank in range(1, TOP + 1)])
+_GAINS = portable.log(2) / portable.log(np.arange(2, TOP + 2))
 _MOST_WORK, _FEWEST_ASKED = 10**10, 100  # the work is the nodes that ask, times the graph's size
 _SCORES_AT_ONCE = 1 << 21
 _ASKED_FOR_EASE = 500  # to choose its penalty
@@ -52,7 +51,7 @@ def adamic_adar(graph: Graph, pairs: Array) -> Array:
     """Over each pair's common neighbours, the sum of 1 / log degree. Direction is ignored."""
     matrix = graph.matrix()
     linked = scipy.sparse.csr_array((matrix + matrix.T) > 0, dtype=np.float32)
-    worth = 1 / np.log(np.maximum(2, np.diff(linked.indptr)))
+    worth = 1 / portable.log(np.maximum(2, np.diff(linked.indptr)))
     return np.concatenate([(linked[a] * linked[b]) @ worth for a, b in _in_pieces(pairs)])
 
 
@@ -149,7 +148,7 @@ class TopRanking:
         links = _links(self._graph)
         back = links.T.tocsr() if self._graph.directed else links
         either = links.maximum(back)
-        worth = 1 / np.log(np.maximum(2, either.sum(axis=1)))
+        worth = 1 / portable.log(np.maximum(2, either.sum(axis=1)))
         scale = 1 / np.sqrt(np.maximum(1, back.sum(axis=1)))
 
         def popularity(order: Array) -> dict[str, float]:

@@ -189,8 +189,9 @@ def from_neighbors(graph: Graph, rows: Array, height: int) -> Any:
         lacking = np.flatnonzero(np.diff(mix.indptr) == 0)
         sums = (edges[lacking].astype(np.float64) @ mix).tocsr()
         sums.data /= np.repeat(sums.sum(axis=1), np.diff(sums.indptr))
-        mix = (mix + picking(lacking, graph.nodes).T @ sums).tocsr()
-    return mix.astype(np.float32).sorted_indices()
+        # Products of two float32 are exact in float64, so it is all one whether SciPy fuses them.
+        mix = (mix + picking(lacking, graph.nodes).T @ sums.astype(np.float32)).tocsr()
+    return mix.sorted_indices()
 
 
 # As files of a run, so that it can be used without its inputs

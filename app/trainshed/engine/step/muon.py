@@ -5,6 +5,7 @@ import math
 import tensorflow as tf
 
 from trainshed.contract import Options, Tensor, Tensors
+from trainshed.engine.step.flushing import flushed
 
 MOMENTUM = 0.95
 _ROUNDS, _QUINTIC = 5, (3.4445, -4.775, 2.0315)
@@ -27,6 +28,6 @@ def direction(
     o: Options, gradient: Tensor, slots: Tensors, epsilon: Tensor
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """With Nesterov's momentum."""
-    velocity = MOMENTUM * slots["velocity"] + gradient
+    velocity = flushed(MOMENTUM * slots["velocity"] + gradient)
     scale = _ADAM_RMS * math.sqrt(max(gradient.shape))
     return scale * orthogonalised(gradient + MOMENTUM * velocity), {"velocity": velocity}

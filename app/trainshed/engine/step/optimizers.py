@@ -8,7 +8,9 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from trainshed.contract import Options, Param, ParamGroup, Tensor, Tensors
+from trainshed.data.portable import whole_power
 from trainshed.engine.step import muon
+from trainshed.engine.step.flushing import LEAST_SQUARE, flushed
 from trainshed.kernels import calls
 
 
@@ -45,35 +47,45 @@ def _sgd(o: Options, gradient: Tensor, slots: Tensors, epsilon: Tensor) -> Direc
 
 
 def _momentum(o: Options, gradient: Tensor, slots: Tensors, epsilon: Tensor) -> Direction:
-    velocity = o.beta1 * slots["velocity"] + gradient
+    velocity = flushed(o.beta1 * slots["velocity"] + gradient)
     return velocity, {"velocity": velocity}
 
 
 def _adagrad(o: Options, gradient: Tensor, slots: Tensors, epsilon: Tensor) -> Direction:
-    squares = slots["squares"] + tf.square(gradient)
+    squares = slots["squares"] + flushed(tf.square(gradient), LEAST_SQUARE)
     return gradient / (tf.sqrt(squares) + epsilon), {"squares": squares}
 
 
+def _mean_squares(o: Options, gradient: Tensor, slots: Tensors) -> Tensor:
+    added = flushed((1 - o.beta2) * tf.square(gradient), LEAST_SQUARE)
+    return flushed(o.beta2 * slots["squares"] + added, LEAST_SQUARE)
+
+
 def _rmsprop(o: Options, gradient: Tensor, slots: Tensors, epsilon: Tensor) -> Direction:
-    squares = o.beta2 * slots["squares"] + (1 - o.beta2) * tf.square(gradient)
+    squares = _mean_squares(o, gradient, slots)
     return gradient / tf.maximum(tf.sqrt(squares), epsilon), {"squares": squares}
 
 
 def _adam(o: Options, gradient: Tensor, slots: Tensors, epsilon: Tensor) -> Direction:
-    mean = o.beta1 * slots["mean"] + (1 - o.beta1) * gradient
-    squares = o.beta2 * slots["squares"] + (1 - o.beta2) * tf.square(gradient)
+    mean = flushed(o.beta1 * slots["mean"] + (1 - o.beta1) * gradient)
+    squares = _mean_squares(o, gradient, slots)
     return mean / (tf.sqrt(squares) + epsilon), {"mean": mean, "squares": squares}
+
+
+def _corrections(o: Options, count: int) -> tuple[float, float]:
+    """For the bias of the mean, and for that of the root of the squares."""
+    return 1 - whole_power(o.beta1, count), math.sqrt(1 - whole_power(o.beta2, count))
 
 
 def _adam_scalars(o: Options, rate: float, count: int) -> Scalars:
     """Folds the bias correction into the rate, as TensorFlow and OpenAI's GPT do."""
-    corrected = rate * math.sqrt(1 - o.beta2**count) / (1 - o.beta1**count)
-    return Scalars(corrected, o.epsilon, o.weight_decay)
+    first, second = _corrections(o, count)
+    return Scalars(rate * second / first, o.epsilon, o.weight_decay)
 
 
 def _adamw_scalars(o: Options, rate: float, count: int) -> Scalars:
     """As in PyTorch, the correction touches neither epsilon nor the decay."""
-    first, second = 1 - o.beta1**count, math.sqrt(1 - o.beta2**count)
+    first, second = _corrections(o, count)
     return Scalars(rate * second / first, o.epsilon * second, o.weight_decay * first / second)
 
 
@@ -138,10 +150,10 @@ class GroupOptimizer:
         self, gradient: Tensor, slots: Tensors, decayed: Tensor | None, scalars: Scalars
     ) -> Direction:
         """What to add to a parameter. `decayed` is its value, if weight decay applies to it."""
-        rule = self.rule
+        rule, decayed = self.rule, None if decayed is None else flushed(decayed)
         if decayed is not None and not rule.decouples_decay:
             gradient += self.options.weight_decay * decayed
-        direction, new_slots = rule.update(self.options, gradient, slots, scalars.epsilon)
+        direction, new_slots = rule.update(self.options, flushed(gradient), slots, scalars.epsilon)
         if decayed is not None and rule.decouples_decay:
             direction += scalars.decay * decayed
         return -scalars.rate * direction, new_slots

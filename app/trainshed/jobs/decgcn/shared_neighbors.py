@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from trainshed.contract import Array
+from trainshed.data import portable
 from trainshed.data.graphs.graph import Graph, picking
 from trainshed.data.nodes.node_inputs import Surroundings
 from trainshed.kernels import host
@@ -67,7 +68,7 @@ def weighted_sum(model: Scorer, rule: Scorer, weight: float) -> Scorer:
 def adamic_adar(graphs: Sequence[Graph], popularity: Scorer) -> Scorer:
     """The baseline, in which `popularity` breaks ties."""
     linked = scipy.sparse.csr_array(_links(graphs) > 0, dtype=np.float64)
-    weighted = (linked / np.log(np.maximum(2, linked.sum(axis=0)))).tocsr()
+    weighted = (linked / portable.log(np.maximum(2, linked.sum(axis=0)))).tocsr()
 
     def score(queries: Array, candidates: Array) -> Array:
         shared = (weighted[queries] @ linked[candidates].T).toarray()

@@ -59,7 +59,7 @@ class Neighborhoods:
         ]
         needed = np.max([_sizes(*parts) for parts in found], axis=0)
         usual, most = self._usual_and_largest_sizes(len(roots_by_shard[0]))
-        doublings = max(0, math.ceil(math.log2((needed / usual).max())))
+        doublings = (max(1, math.ceil((needed / usual).max())) - 1).bit_length()
         room = np.maximum(needed, np.minimum(np.ceil(usual * 2**doublings), most)).astype(int)
         return [_padded(*parts, room) for parts in found]
 

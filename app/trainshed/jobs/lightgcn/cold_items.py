@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from trainshed.contract import Array, Baseline
+from trainshed.data import portable
 from trainshed.data.graphs.graph import Graph
 from trainshed.data.graphs.schema import Schema
 from trainshed.jobs.common.graph.added_rules import covariance, spreads, with_rule
@@ -78,7 +79,7 @@ class ColdItems:
     def baselines(self, ranking: TopRanking) -> dict[str, Baseline]:
         """A cold item has no popularity of its own, so that is fitted to its attributes too."""
         attributes, links = self._attributes, self._graph.matrix() > 0
-        expected = self.placed(np.log1p(self._graph.degrees)[:, None]).T
+        expected = self.placed(portable.log1p(self._graph.degrees)[:, None]).T
         rules = {
             "attribute cosine": lambda nodes: (
                 (attributes @ (links[nodes] @ attributes).T.toarray()).T

@@ -1,7 +1,6 @@
 """Reads the log as weighted pairs, and the items' attributes. Items with no link are nodes too."""
 
 import logging
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -79,8 +78,7 @@ def _weighted(graph: Graph, half_life: float | None) -> Graph:
         return scipy.sparse.csr_array(entries, (graph.nodes,) * 2).tocoo()
 
     counts = sums(rows.weights)
-    distinct, places = np.unique(counts.data, return_inverse=True)
-    weights = portable.each(math.log1p, distinct)[places] / math.log(2)
+    weights = portable.log1p(counts.data) / portable.log(2)
     if half_life and rows.times is not None:
         left = sums(rows.weights * faded(rows.times, half_life)).data
         weights *= np.maximum(_FAINTEST, left / np.maximum(counts.data, 1e-300))
@@ -121,7 +119,7 @@ def _columns(field: Field) -> Any:
         values = (values @ split).minimum(1)
     holders = (values != 0).sum(axis=0)
     shared = np.flatnonzero(holders > 1)  # a title says nothing about any other item
-    rarity = portable.each(math.log, (1 + values.shape[0]) / (1 + holders[shared]))
+    rarity = portable.log((1 + values.shape[0]) / (1 + holders[shared]))
     return scipy.sparse.csr_array(values[:, shared] * rarity)
 
 

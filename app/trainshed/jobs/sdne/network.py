@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from trainshed.contract import Array, Batch, Model, Options, Param, Tensor, Tensors, Term, Terms
 from trainshed.contract.options import widths
+from trainshed.data import portable
 from trainshed.data.epochs import PADDING, Epochs
 from trainshed.data.graphs.graph import Graph
 from trainshed.data.randomness import generator
@@ -53,7 +54,7 @@ class AutoEncoder:
             params |= dense_parameters(f"encoder{n}", below, above, init)
             params |= dense_parameters(f"decoder{n}", above, below, init)
         if o.pretrain_epochs:  # or the first RBM spends its hidden units on how rare edges are
-            log_odds = math.log(self._density / (1 - self._density))
+            log_odds = float(portable.log(self._density / (1 - self._density)))
             params["decoder0.bias"] = Param((self.widths[0],), constant(log_odds))
         return params
 
@@ -150,7 +151,8 @@ class Rows:
         """Twice the usual number of entries, or a power of four times that, for few shapes."""
         usual = 2 * math.ceil(len(groups[0]) * self._degrees.mean())
         needed = max(usual, *(self._degrees[nodes].sum() for nodes in groups))
-        return int(usual * 4 ** math.ceil(math.log(needed / usual, 4)))
+        doublings = (math.ceil(needed / usual) - 1).bit_length()
+        return usual << (doublings + doublings % 2)
 
 
 def _nodes_by_shard(epochs: Epochs, options: Options, step: int) -> list[Array]:

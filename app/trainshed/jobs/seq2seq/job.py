@@ -28,7 +28,7 @@ from trainshed.errors import InputError
 from trainshed.formats.tables import Row
 from trainshed.jobs.seq2seq.batches import Buckets, Examples, by_length, source_batch, source_side
 from trainshed.jobs.seq2seq.corpus import Corpus, fitted
-from trainshed.jobs.seq2seq.network import Network, beam_search, write_translator
+from trainshed.jobs.seq2seq.network import Network, beam_search, length_divisors, write_translator
 from trainshed.jobs.seq2seq.options import SearchOptions, Seq2seqOptions, Seq2seqPredictOptions
 from trainshed.scoring.bleu import bleu
 from trainshed.scoring.language import language_scores, perplexity, unigram_baselines
@@ -140,9 +140,10 @@ class Seq2seq:
         penalty = o.length_penalty if request.length_penalty is None else request.length_penalty
         sources = source_side(self.corpus.source.encode_typed(map(tidy, texts)), o)
         size = 1 if len(texts) == 1 else math.ceil(_HYPOTHESES / beam)
+        longest = request.length or o.max_target
         search = {
-            "outputs": np.full((size, beam, request.length or o.max_target), target.end, np.int32),
-            "length_penalty": np.array(penalty, np.float32),
+            "outputs": np.full((size, beam, longest), target.end, np.int32),
+            "divisors": length_divisors(longest, penalty),
         }
         groups, width = by_length(sources, size), sources.rounded_width()
         batches = (source_batch(sources, numbers, width) | search for numbers in groups)

@@ -5,9 +5,11 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
-from trainshed.contract import Model, Param, Tensor, Tensors
+from trainshed.contract import Array, Model, Param, Tensor, Tensors
+from trainshed.data import portable
 from trainshed.formats.saved_model import for_each_row, padded, write_saved_model
 from trainshed.jobs.seq2seq.options import Seq2seqOptions
 from trainshed.nn.dropout import dropout
@@ -141,11 +143,16 @@ class Network:
         return own | {"keys": memory.keys, "values": memory.values}
 
 
+def length_divisors(longest: int, penalty: float) -> Array:
+    """As in Wu et al. (2016). They are a table, since XLA's `pow` is the C library's."""
+    return portable.power((5 + np.arange(longest + 1)) / 6, penalty).astype(np.float32)
+
+
 def beam_search(net: Network, params: Tensors, batch: Tensors, end: int) -> Tensor:
     """The best output for each source, followed by `end`s.
 
     `batch["outputs"]` is [sources, beam, longest output], and full of `end`. A hypothesis of n
-    tokens is ranked by its log-probability over ((5 + n) / 6) ** penalty, as in Wu et al. (2016).
+    tokens is ranked by its log-probability over `batch["divisors"][n]`.
     """
     sources, beam, longest = batch["outputs"].shape
     memory, state = tf.nest.map_structure(
@@ -157,8 +164,8 @@ def beam_search(net: Network, params: Tensors, batch: Tensors, end: int) -> Tens
         scores, lengths, outputs, state = kept
         logits, state = net.next_logits(params, memory, state, last)
         scores = scores[:, None] + tf.where(done[:, None], only_end, tf.nn.log_softmax(logits))
-        lengths += tf.cast(~done, tf.float32)
-        ranks = scores / (((5 + lengths) / 6) ** batch["length_penalty"])[:, None]
+        lengths += tf.cast(~done, tf.int32)
+        ranks = scores / tf.gather(batch["divisors"], lengths)[:, None]
         best = tf.math.top_k(tf.reshape(ranks, [sources, -1]), beam).indices
         best = tf.reshape(best + tf.range(sources)[:, None] * beam * net.target_size, [-1])
         parents, last = best // net.target_size, best % net.target_size
@@ -173,7 +180,7 @@ def beam_search(net: Network, params: Tensors, batch: Tensors, end: int) -> Tens
     # All hypotheses start alike, so only the first may grow.
     scores = tf.tile(tf.one_hot(0, beam, 0.0, _IMPOSSIBLE), [sources])
     done = tf.repeat(batch["source_lengths"] == 0, beam)
-    start = (0, done, outputs[:, 0], (scores, tf.zeros_like(scores), outputs, state))
+    start = (0, done, outputs[:, 0], (scores, tf.zeros_like(scores, tf.int32), outputs, state))
     *_, (_, _, outputs, _) = tf.while_loop(
         lambda time, done, *_: (time < longest) & ~tf.reduce_all(done), grow, start
     )
@@ -186,7 +193,8 @@ def write_translator(folder: Path, model: Model, net: Network, end: int) -> None
 
     def search(params: Tensors, source: Tensor, lengths: Tensor) -> Tensor:
         source = tf.reverse_sequence(source, lengths, 1) if o.reverse_source else source
-        batch = {"source": source, "source_lengths": lengths, "length_penalty": o.length_penalty}
+        divisors = length_divisors(o.max_target, o.length_penalty)
+        batch = {"source": source, "source_lengths": lengths, "divisors": divisors}
         outputs = tf.fill([1, max(1, o.beam), o.max_target], end)
         return beam_search(net, params, batch | {"outputs": outputs}, end)
 

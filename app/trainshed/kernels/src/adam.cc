@@ -5,6 +5,11 @@
 namespace trainshed {
 namespace {
 
+// As in engine/step/flushing.py, which says why.
+constexpr float kLeast = 0x1p-64F, kLeastSquare = 0x1p-120F;
+Vec flushed(Vec x) { return abs(x) < kLeast ? 0 : x; }
+Vec flushed_square(Vec x) { return x < kLeastSquare ? 0 : x; }
+
 void adam(Call& call) {
   float* value = call.in_place(call.input("n"), "n");
   float* mean = call.in_place(call.input("n"), "n");
@@ -23,10 +28,12 @@ void adam(Call& call) {
     Vec squares = 0;
     for_each_vec(last - first, [&](long offset, long n) {
       const long at = first + offset;
-      const Vec old = load(value + at, n), g = fma(l2, old, factor * load(gradient + at, n));
-      const Vec m = fma(beta1, load(mean + at, n), rest1 * g);
-      const Vec v = fma(beta2, load(variance + at, n), rest2 * g * g);
-      const Vec step = descent * fma(decay, old, m / (sqrt(v) + epsilon));
+      const Vec old = load(value + at, n), decaying = flushed(old);
+      const Vec g = flushed(fma(l2, decaying, factor * load(gradient + at, n)));
+      const Vec m = flushed(fma(beta1, load(mean + at, n), rest1 * g));
+      const Vec added = flushed_square(rest2 * g * g);
+      const Vec v = flushed_square(fma(beta2, load(variance + at, n), added));
+      const Vec step = descent * fma(decay, decaying, m / (sqrt(v) + epsilon));
       store(mean + at, m, n);
       store(variance + at, v, n);
       store(value + at, old + step, n);

@@ -1,10 +1,8 @@
 """How a model's outputs, [nodes, columns], stand for one class, several classes or a number."""
 
-import math
 from typing import Protocol
 
 import numpy as np
-import scipy.special
 
 from trainshed.contract import Array
 from trainshed.data import portable
@@ -28,11 +26,10 @@ class Likelihood(Protocol):
 
 class OneClass:
     def expected(self, outputs: Array) -> Array:
-        with np.errstate(invalid="ignore"):  # a lone node's are nan
-            return portable.exp(portable.log_softmax(outputs))
+        return portable.exp(portable.log_softmax(outputs))
 
     def outputs_for(self, expected: Array) -> Array:
-        return portable.each(math.log, expected + _RAREST)
+        return portable.log(expected + _RAREST)
 
     def losses(self, outputs: Array, targets: Array) -> Array:
         return np.asarray(-portable.log_softmax(outputs) * targets)
@@ -43,13 +40,13 @@ class OneClass:
 
 class SeveralClasses:
     def expected(self, outputs: Array) -> Array:
-        return np.asarray(scipy.special.expit(outputs))
+        return portable.sigmoid(outputs)
 
     def outputs_for(self, expected: Array) -> Array:
-        return portable.each(math.log, (expected + _RAREST) / (1 - expected + _RAREST))
+        return portable.log((expected + _RAREST) / (1 - expected + _RAREST))
 
     def losses(self, outputs: Array, targets: Array) -> Array:
-        return np.asarray(np.logaddexp(0, outputs) - targets * outputs)
+        return np.asarray(portable.softplus(outputs) - targets * outputs)
 
     def slope(self, expected: Array, direction: Array) -> Array:
         return np.asarray(expected * (1 - expected) * direction)

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.special
 import tensorflow as tf
 
 from trainshed.contract import Array, Confusion, Figures, Selection, Tensor
 from trainshed.contract.file_options import NodePredictOptions
+from trainshed.data import portable
 from trainshed.data.graphs.graph import Graph
 from trainshed.data.nodes.labels import Labels
 from trainshed.errors import InputError
@@ -96,7 +96,7 @@ class NodeClasses(NodeTargets):
 
     def _logits_for(self, shares: Array) -> Array:
         shares = np.clip(shares, 1e-6, 1 - 1e-6)
-        return np.asarray(scipy.special.logit(shares) if self.is_multilabel else np.log(shares))
+        return portable.log(shares / (1 - shares) if self.is_multilabel else shares)
 
     def lines(
         self, ids: Iterable[str], outputs: Array, request: NodePredictOptions | None = None

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -101,7 +100,7 @@ class TableJob(GraphJob):
         def side(tables: Sequence[str], bias: str | None, is_source: bool) -> Iterator[Array]:
             graph = self.graph
             counts = np.asarray(graph.matrix().sum(axis=int(is_source), dtype=np.float64))
-            logs = portable.each(math.log, np.maximum(counts, counts[counts > 0].min() / 2))
+            logs = portable.log(np.maximum(counts, counts[counts > 0].min() / 2))
             logs *= 1 if is_source else self.options.noise_exponent
             logs += model.read(bias) / len(tables) if bias else 0
             scale = 1 / len(tables) if is_source else 1

@@ -44,7 +44,7 @@ class Trend(NamedTuple):
         if not self.weight:
             return function
         rows = np.flatnonzero(is_offered)
-        logs = portable.each(math.log, self.popularity + _FLOOR * self.popularity[rows].mean())
+        logs = portable.log(self.popularity + _FLOOR * self.popularity[rows].mean())
         logs = (logs - logs[rows].mean()) / (logs[rows].std() or 1)
         among = covariance(pick_rows(function.candidates(), rows[:: 1 + len(rows) // _SAMPLED]))
         return LinkFunction(

@@ -98,7 +98,7 @@ class GptJob(Generic[GptOptions]):
         else:
             # GPT-2's logits lie far below zero, where rows drawn around zero would always win.
             random = generator(self.options.seed, "specials")
-            noise = random.normal(0, 0.02, (len(new), weights.width))
+            noise = normal(0.02)(random, (len(new), weights.width))
             spare = np.asarray(table[:size], np.float32).mean(axis=0, dtype=np.float64) + noise
         padding = table[size + len(new) : rows]
         return np.vstack([weights.token_rows(name, new, spare, size), padding], dtype=np.float32)

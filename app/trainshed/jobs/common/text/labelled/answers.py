@@ -1,6 +1,5 @@
 """What a head's outputs mean: predictions, probabilities and scores, and cheap methods' scores."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -32,14 +31,14 @@ class Answers:
     @property
     def corrections(self) -> Array:
         """What to add to the logits. A class's weight multiplies its learnt odds by as much."""
-        return -portable.each(math.log, np.array(self.class_weights or [1.0]))
+        return -portable.log(np.array(self.class_weights or [1.0]))
 
     def predicted(self, outputs: Array) -> Array:
         """In the form of `Rows.labels`. The weights count here: that is what they are for."""
         if spread := self.task.spread:
             return np.asarray(spread.mean + spread.deviation * outputs[:, 0].astype(float))
         is_several = self.task.is_multilabel
-        return np.asarray(outputs > np.log(0.5) if is_several else outputs.argmax(axis=1))
+        return np.asarray(outputs > portable.log(0.5) if is_several else outputs.argmax(axis=1))
 
     def log_probs(self, outputs: Array) -> Array:
         return portable.log_softmax(outputs + self.corrections) if self.class_weights else outputs
@@ -53,7 +52,7 @@ class Answers:
         log_probs = self.log_probs(outputs)
         if not self.task.is_multilabel:
             return float(-log_probs[np.arange(len(labels)), labels].mean(dtype=float))
-        log_others = np.log(-np.expm1(np.minimum(log_probs.astype(float), -1e-30)))
+        log_others = portable.log(-portable.expm1(np.minimum(log_probs.astype(float), -1e-30)))
         return float(-np.where(labels, log_probs, log_others).sum(axis=1).mean())
 
     @property

@@ -271,7 +271,7 @@ class Dataset(Splits[OwnFinetuning]):
                 hint = suggestion(label, classes)
                 raise UsageError(f"--class-weights: there is no class {label!r}.{hint}")
             weights[classes.index(label)] = weight
-        return np.asarray(weights * counts.sum() / (weights @ counts), np.float32)
+        return np.asarray(weights * counts.sum() / (weights * counts).sum(), np.float32)
 
 
 def inspect(options: FinetuneOptions, workspace: Workspace) -> Counts:

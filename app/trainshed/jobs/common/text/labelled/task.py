@@ -145,7 +145,7 @@ def text_columns(table: Table, labels: Collection[str] = ()) -> list[int]:
 def _is_categorical(cells: list[str]) -> bool:
     values = set(cells)
     is_short = all(len(v.split()) <= 3 and len(v.encode()) <= 40 for v in values)
-    return is_short and len(values) <= min(len(cells) / 2, 4 * len(cells) ** 0.5)
+    return is_short and len(values) <= min(len(cells) / 2, 4 * math.sqrt(len(cells)))
 
 
 def label_column(table: Table, taken: list[int], task: str | None) -> tuple[int, ...]:

@@ -1,15 +1,12 @@
 """Every job gives the bytes in tests/fixtures/fingerprints.json, on whatever runs this."""
 
-import json
 import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 from support import recorded, small
-from support.commands import ROOT, at_step, logged, manifest, result, trainshed
+from support.commands import at_step, logged, manifest, result, trainshed
 from support.jobs import build_job
 from trainshed.engine.devices import code_cache
 from trainshed.jobs import NAMES
@@ -81,6 +78,7 @@ def test_a_run_that_is_killed_and_resumed_on_other_threads(name, tmp_path):
     trainshed("train", job, **options, threads=first, fault=at_step("SIGKILL", 7), code=-9)
     told = trainshed("train", job, **options, threads=second).stderr
     assert "exactness" not in told
+    assert "The job has a" not in told  # such as a function from the C library
     assert [restart["from_step"] for restart in manifest(run)["restarts"]] in ([4], [6])
     if name in FIRST_STEPS and job not in (*SKIPGRAM_JOBS, *AS_RELEASED):
         assert_first_losses(job, run)
@@ -99,40 +97,6 @@ def test_an_unbroken_run(name, threads, tmp_path):
     options = recorded.options(name, tmp_path)
     small.train(tmp_path / "run", options, job=recorded.job_of(name), threads=threads)
     assert_committed(name, tmp_path / "run")
-
-
-RESUME_ALL = """
-import json, sys, trainshed
-for name, options in json.load(sys.stdin).items():
-    trainshed.train(name.partition(":")[0], **options)
-"""
-
-
-@pytest.mark.thorough
-@pytest.mark.long
-@needs_kernels
-@pytest.mark.parametrize(("processor", "threads"), [("Haswell", 1), ("EPYC-Rome", 3)])
-def test_runs_that_are_killed_here_and_resumed_on_another_processor(
-    processor, threads, tmp_path, monkeypatch
-):
-    """One process resumes them all, since importing TensorFlow takes the emulator a minute."""
-    monkeypatch.chdir(ROOT)
-    resumed = {}
-    for name in (*NAMES, *recorded.OWN_JOBS, *recorded.VARIANTS):
-        options = recorded.options(name, tmp_path) | {"out": str(tmp_path / name), "device": "cpu"}
-        job, fault = recorded.job_of(name), at_step("SIGKILL", 3)
-        trainshed("train", job, **options, checkpoint_every=1, threads=2, fault=fault, code=-9)
-        resumed[name] = options | {"threads": threads, "cache_dir": str(tmp_path / "cache")}
-    command = [os.environ.get("QEMU", "qemu-x86_64"), "-cpu", processor, sys.executable]
-    done = subprocess.run(
-        [*command, "-c", RESUME_ALL], input=json.dumps(resumed), capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert "exactness" not in done.stderr
-    for job in resumed:
-        [restart] = manifest(tmp_path / job)["restarts"]
-        assert (restart["kernels"], 0 < restart["from_step"] <= 3) == ("avx2", True)
-        assert_committed(job, tmp_path / job)
 
 
 @pytest.mark.slow

@@ -56,10 +56,10 @@ class Tasks:
         workers = f"{self.address['worker0']},{self.address['worker1']}"
         self.flags = {"chief": self.address["chief"], "ps": self.address["ps0"], "workers": workers}
 
-    def start(self, *arguments, env=None, enter=(), **options):
+    def start(self, *arguments, env=None, enter=(), python=COMMAND[:1], **options):
         """`enter` goes before the command, to run it in another network."""
         log = self._folder / f"task-{len(self._started)}.log"
-        command = [*enter, *COMMAND, *arguments, *flags(options)]
+        command = [*enter, *python, *COMMAND[1:], *arguments, *flags(options)]
         self._started.append(Task(log, command, env or {}))
         return self._started[-1]
 

@@ -1,5 +1,7 @@
 """Which columns are found in a table, and which rows are held out."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -140,6 +142,21 @@ def test_a_column_of_numbers_makes_a_regression(header, row, given, second, tmp_
     assert (data.train.labels[1], len(data.valid)) == (second, 3)
     spread, labels = data.task.spread, data.train.labels
     assert (spread.mean, spread.deviation) == pytest.approx((labels.mean(), labels.std()))
+
+
+@pytest.mark.parametrize(
+    ("last", "is_total"),
+    [("Total\t800", True), ("\t800", True), ("Total\t12", False), ("A big cat.\t800", False)],
+)
+def test_a_last_row_of_sums_is_refused(last, is_total, tmp_path):
+    table(path := tmp_path / "valid", "text\tprice", f"{B}\t{{n}}.5")
+    path.write_text(f"{path.read_text()}\n{last}\n")
+    data = partial(dataset, tmp_path, "text\tprice", f"{A}\t{{n}}.5", valid=str(path))
+    if is_total:
+        with pytest.raises(UsageError, match="line 42: its number is the sum of those above"):
+            data()
+    else:
+        assert len(data().valid) == 41
 
 
 def test_a_test_file_loses_the_rows_that_are_trained_on(tmp_path):

@@ -115,6 +115,14 @@ def test_a_record_without_a_prompt_stops_it_before_any_reply(model, tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_an_id_is_no_prompt_and_empty_prompts_are_counted(model, tmp_path, messages):
+    with pytest.raises(InputError, match=r"line 2: this record has no prompt: it has id\."):
+        answered(model, write(tmp_path / "a.jsonl", [{"id": 1, "prompt": "to"}, {"id": 2}]))
+    path = write(tmp_path / "b.jsonl", [{"prompt": "to"}, {"prompt": None}, {"prompt": ""}])
+    assert len(answered(model, path)) == 3
+    assert f"2 of 3 prompts are empty. The first is in {path}, line 2." in messages.text
+
+
 @pytest.mark.parametrize("how", [{}, SAMPLED])
 def test_a_reply_depends_on_neither_the_batch_nor_the_threads(how, model, tmp_path):
     records = [{"id": n, "prompt": "to be or not "[: n % 13] + "be" * (n % 5)} for n in range(70)]

@@ -42,6 +42,7 @@ _ROLES = {
     "system": "system",
     "developer": "developer",
 }
+_ID_NAME = re.compile(r"(.*_)?(id|idx|index|uuid)")
 _JUDGED = 8  # records
 _WEIGHTS = ("weight", "train", "training", "loss", "loss_mask")
 _MARKS = (*_WEIGHTS, "masked", "label", "kto_tag")  # of what to learn
@@ -306,7 +307,7 @@ def conversation_of(
 def prompt_of(record: Record, columns: Sequence[str], place: str) -> Conversation:
     """All that comes before the assistant's last turn, which the record need not have."""
     asked = {key: v for key, v in record.items() if key in columns or _name(key) not in _MARKS}
-    fields = _folded(asked)
+    fields, texts = _folded(asked), [key for key in asked if _name(key) == "text"] or [*asked]
     with _errors_at(place):
         if columns or (_layout(fields) and not _sides(fields)):
             found = conversation_of(asked, columns and [columns[0], ""], place)
@@ -314,7 +315,7 @@ def prompt_of(record: Record, columns: Sequence[str], place: str) -> Conversatio
             found = conversation_of(_halves(fields)[0][0], (), place)
         elif fields.keys() & _PROMPTS:
             found = conversation_of(asked | {"completion": ""}, (), place)
-        elif len(texts := [key for key in asked if _name(key) == "text"] or [*asked]) == 1:
+        elif len(texts) == 1 and not _ID_NAME.fullmatch(_name(texts[0])):
             found = conversation_of(asked, [*texts, ""], place)
         else:
             problem = f"this record has no prompt: it has {', '.join(record) or 'nothing'}"

@@ -69,13 +69,20 @@ class Answers:
         self._files = input_of(request, "data").files()
         self._count = self._longest = 0
         fields, positions = dict[str, None](), writer.described.positions
-        too_long, first_too_long = 0, ""
+        too_long, first_too_long, empty, first_empty = 0, "", 0, ""
         for place, record, names in read_records(self._files):
-            length = len(self._replier.prompt(prompt_of(record, names, place)))
+            length = len(self._replier.prompt(asked := prompt_of(record, names, place)))
+            if not any(turn.get("content") for turn in asked.messages):
+                empty, first_empty = empty + 1, first_empty or place
             self._count, self._longest = self._count + 1, max(self._longest, length)
             fields |= dict.fromkeys(record)
             if length > positions:
                 too_long, first_too_long = too_long + 1, first_too_long or place
+        if empty:
+            log.warning(
+                "%s of %s prompts are empty. The first is in %s.",
+                *(f"{empty:,}", f"{self._count:,}", first_empty),
+            )
         if too_long:
             log.warning(
                 "%s of %s prompts are longer than the model's %s tokens, so it reads only their "

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import logging
+import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ _LONGEST = 1 << 16  # characters of a cell that a tokenizer learns from
 _PREDICTED_AT_ONCE = 20_000  # rows
 _HEADER = {"auto": None, "yes": True, "no": False}
 _FASTTEXT = re.compile(r"(?<!\S)__label__([^\s,;|]+)(?: ,)?(?!\S)")
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|合计|合計|итого)?:?", re.IGNORECASE)
 _LINE = re.compile(r"([^\s,;|]+) +([^\t]*)")
 _TREC, _NUMBERED = re.compile(r"[A-Z]+:[a-z]+"), re.compile(r"[-+]?\d{1,3}")
 
@@ -119,7 +121,7 @@ def labelled_rows(
 
     def read() -> Iterator[tuple[Array, Array, Array]]:
         for blocks in tables:
-            columns = None
+            columns, total = None, 0.0
             for table in blocks:
                 columns = columns or task.chosen_in(table) or task.columns_in(table)
                 if not columns or len(columns.label) != len(task.columns.label):
@@ -127,7 +129,11 @@ def labelled_rows(
                     raise InputError(
                         table.path, problem, "Give both tables the same header and classes"
                     )
-                yield *as_bytes(_texts(table, columns)), _labels(table, columns, task)
+                texts, labels = _texts(table, columns), _labels(table, columns, task)
+                if task.spread and len(table):
+                    total += float(np.nansum(labels, dtype=float))
+                    _require_no_total(table, texts[-1], float(labels[-1]), total)
+                yield *as_bytes(texts), labels
 
     types = np.uint8, np.int64, np.float32 if task.spread else np.int32
     content, lengths, labels = cached_arrays(cache, identity, types, read)
@@ -135,6 +141,14 @@ def labelled_rows(
     return Rows(
         TextStore.of(content, lengths, len(labels), identity), np.arange(len(labels)), labels
     )
+
+
+def _require_no_total(table: Table, texts: list[str], last: float, total: float) -> None:
+    """A spreadsheet's last row of sums would set the scale of all the numbers."""
+    is_named = _TOTAL.fullmatch("".join(texts))
+    if is_named and last and math.isclose(2 * last, total, rel_tol=1e-3):
+        problem = "its number is the sum of those above, so this is no example"
+        raise table.error(len(table) - 1, problem, "Drop the line")
 
 
 def _labels(table: Table, columns: Columns, task: Task) -> Array:

@@ -1,9 +1,13 @@
 """Writes a tiny, half-finished run of each job that has none yet in tests/fixtures/format-N.
 
+What each one exports goes into old-outputs.json. Run this at a release, after raising the version.
 A fixture is never rewritten: it stands for the folders that users already have.
 """
 
+import importlib
+import json
 import shutil
+import sys
 import tempfile
 from contextlib import chdir, suppress
 from pathlib import Path
@@ -14,6 +18,7 @@ from trainshed.errors import Interrupted
 from trainshed.runs.records import FORMAT
 
 FIXTURES = Path(__file__).resolve().parents[1] / f"tests/fixtures/format-{FORMAT}"
+OUTPUTS = FIXTURES.with_name("old-outputs.json")
 WORDS = ["red", "green", "blue", "black", "white", "grey"]
 INPUTS = {
     "text.txt": "the cat sat on the mat.\n" * 12,
@@ -25,10 +30,13 @@ INPUTS = {
     "labels.txt": "".join(f"{n} {n // 10}\n" for n in range(20)),
 }
 TEXT = {"data": "text.txt", "layers": 1, "width": 4, "context": 8}
+ENCODER = TEXT | {"init": "none", "heads": 1, "tokenizer": "word"}
 GRAPH = {"data": "near.txt", "dim": 2}
 JOBS = {
     "gpt-lm": TEXT | {"heads": 1},
     "gpt-finetune": TEXT | {"data": "table.tsv", "heads": 1, "tokenizer": "word", "buckets": 1},
+    "bert-finetune": ENCODER | {"data": "table.tsv"},
+    "text-embed": ENCODER | {"data": "pairs.tsv"},
     "char-rnn": TEXT,
     "seq2seq": {"data": "pairs.tsv", "width": 4, "tokenizer": "word", "max_target": 4},
     "deepwalk": GRAPH | {"walks": 2, "walk_length": 4},
@@ -56,6 +64,16 @@ def make(name: str, scratch: Path) -> None:
     shutil.copytree(run, FIXTURES / name)
 
 
+def record_outputs(name: str, scratch: Path) -> None:
+    """Appends to the file as text, so that the earlier entries keep their bytes."""
+    sys.path.append(str(FIXTURES.parents[1]))
+    run = f"{FIXTURES.name}/{name}"
+    outputs = importlib.import_module("support.old_runs").outputs(run, scratch / f"{name}-outputs")
+    lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(v)}" for key, v in outputs.items())
+    before = OUTPUTS.read_text().rstrip().removesuffix("}").rstrip()
+    OUTPUTS.write_text(f'{before},\n "{run}": {{\n{lines}\n }}\n}}\n')
+
+
 if __name__ == "__main__":
     (FIXTURES / "data").mkdir(parents=True, exist_ok=True)
     with chdir(FIXTURES / "data"), tempfile.TemporaryDirectory() as scratch:
@@ -65,3 +83,4 @@ if __name__ == "__main__":
         for job in JOBS:
             if not (FIXTURES / job).exists():
                 make(job, Path(scratch))
+                record_outputs(job, Path(scratch))

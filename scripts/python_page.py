@@ -37,7 +37,7 @@ other settings, you get an error that asks for a new process.
 A run on a cluster trains in a child process, so a lost task cannot end your program. The cluster's
 tasks stay up for the next call.
 """
-USING = ("train", "load", "Run")
+USING = ("train", "load", "verify", "Run")
 ERRORS = ("TrainshedError", "UsageError", "InputError")
 WRITING = """\
 [Writing a job](../guides/own-jobs.md) shows how these fit together. All are in `trainshed`.

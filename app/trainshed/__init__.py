@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 else:  # imported on first use, so that a command loads only what it needs
 
     def __getattr__(name: str) -> Any:
-        if name == "__all__" or name[:1].isupper() or name in ("train", "load", "option"):
+        if name == "__all__" or name[:1].isupper() or name in ("train", "load", "verify", "option"):
             return getattr(importlib.import_module("trainshed.api.public"), name)
         raise AttributeError(f"module 'trainshed' has no attribute {name!r}")
 

@@ -58,6 +58,8 @@ def test_a_run_that_was_copied_up_is_pruned_by_its_records(folder, graph, unbrok
     assert steps(folder) == {60, 70, 80}
     assert len([name for name in folder.tags() if "tfevents" in name]) == 1
     assert [name for name in folder.tags() if "set-aside" in name] == []
+    assert b"  step: 80\n" in folder.get("export/README.md")
+    assert "files match the card" in python.verify(f"{folder.url}/export", data=graph["data"])[0]
 
 
 def test_only_its_own_half_made_run_is_cleared(folder, proxy, graph, new_disk):

@@ -49,7 +49,7 @@ def test_a_stopped_run_resumes_exports_and_notices_damage(unbroken, tmp_path):
     np.testing.assert_array_equal(ts.load(run).parameter("base"), unbroken.parameter("base"))
     assert small.resume(run).fingerprint == unbroken.fingerprint
     assert small.resume(run, from_step=0).fingerprint == unbroken.fingerprint
-    assert manifest(run)["format"] == 2
+    assert manifest(run)["format"] >= 2
     (run / "assets" / FROZEN_FILE).write_bytes(b"cut short")
     assert FROZEN_FILE in run_status.verify(RunFolder(run))[1][0]
     with pytest.raises(ts.TrainshedError, match="does not match its checksum"):

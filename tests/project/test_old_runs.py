@@ -17,12 +17,11 @@ from trainshed.runs.folder import RunFolder
 from trainshed.runs.records import FORMAT
 
 pytestmark = pytest.mark.xdist_group("old runs")
-_UNRELEASED = {"bert-finetune", "text-embed"}
-# Every other test writes today's format, so one of its fixtures is enough for a quick run.
+# The oldest format is the furthest from today's, so one fixture of each other is enough in CI.
 CASES = [
-    pytest.param(name, marks=[pytest.mark.thorough] * (is_current and "adapter" not in name))
+    pytest.param(name, marks=[pytest.mark.thorough] * (not is_oldest and "adapter" not in name))
     for name in RUNS
-    for is_current in [name.startswith(f"format-{FORMAT}/")]
+    for is_oldest in [name.startswith("format-1/")]
 ]
 
 
@@ -41,8 +40,27 @@ def finished(tmp_path_factory):
     return finish
 
 
-def test_every_released_job_has_a_fixture_of_todays_format():
-    assert {f"format-{FORMAT}/{job}" for job in {*NAMES} - _UNRELEASED} <= set(RUNS)
+def test_a_new_version_has_a_fixture_of_todays_format_for_every_job():
+    versions = {RunFolder(old_runs.FIXTURES / run).manifest.versions["trainshed"] for run in RUNS}
+    is_new = ts.__version__ not in versions or any(f"format-{FORMAT}/" in run for run in RUNS)
+    lacking = {f"format-{FORMAT}/{job}" for job in NAMES} - {*RUNS}
+    assert not (is_new and lacking), "run scripts/make_fixtures.py"
+
+
+@pytest.mark.parametrize("earlier", [pytest.param(1, marks=pytest.mark.thorough), 2])
+def test_a_run_keeps_its_format_until_a_resume_is_about_to_write(earlier, tmp_path, monkeypatch):
+    """So its own release either opens it, or refuses it by its format."""
+    run, inputs = old_runs.copy(f"format-{earlier}/deepwalk", tmp_path)
+    ts.load(run, **small.HERE).export()
+    assert RunFolder(run).manifest.format == earlier
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "write_options", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            small.resume(run, **inputs)
+    assert RunFolder(run).manifest.format == FORMAT == 3
+    assert small.resume(run, **inputs).step == 8
+    assert RunFolder(run).options()["reading"] == 2
+    assert run_status.verify(RunFolder(run))[1] == []
 
 
 @pytest.mark.slow
@@ -118,7 +136,7 @@ def test_saved_models_answer_alike_in_a_process_without_trainshed(finished, tmp_
     ]
     for folder in folders:  # TensorFlow Serving takes the same model from a numbered folder
         plain = {name: sha for name, sha in contents(folder).items() if not name.startswith("1/")}
-        assert contents(folder / "1") == plain
+        assert contents(folder / "1") | {"README.md": plain["README.md"]} == plain
     folders[1::2] = [folder / "1" for folder in folders[1::2]]
     request = json.dumps(dict(zip(map(str, folders), requests, strict=True)))
     served = subprocess.run(

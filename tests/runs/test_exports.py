@@ -1,6 +1,7 @@
 """Everything in export/ is the run's present model."""
 
 import shutil
+from unittest.mock import ANY
 
 import pytest
 
@@ -28,7 +29,7 @@ def test_a_longer_run_keeps_no_format_of_the_earlier_model(exported, tmp_path):
     assert "transformers/model.safetensors" in contents(run / "export")
     assert problems(run) == []
     small.resume(run, steps=10)
-    assert contents(run / "export") == result(run)["exports"]
+    assert contents(run / "export") == result(run)["exports"] | {"README.md": ANY}
     assert not (run / "export/transformers").exists()
     assert not (run / "set-aside").exists()
     assert problems(run) == []

@@ -118,8 +118,8 @@ def test_a_change_that_the_promise_does_not_cover_gets_a_warning(run, messages):
 
 
 def test_a_newer_format_is_refused(run):
-    (run / "manifest.json").write_text(json.dumps(manifest(run) | {"format": 3}))
-    with pytest.raises(UsageError, match="is of format 3"):
+    (run / "manifest.json").write_text(json.dumps(manifest(run) | {"format": 99}))
+    with pytest.raises(UsageError, match="is of format 99"):
         resume(run)
 
 

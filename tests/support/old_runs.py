@@ -15,6 +15,7 @@ FIXTURES = TESTS / "fixtures"
 RUNS = sorted(str(path.parent.relative_to(FIXTURES)) for path in FIXTURES.glob("*/*/run.toml"))
 _ASKED = {
     "gpt-finetune": "text\na red and blue hat\ngrey\n",
+    "bert-finetune": "text\na red and blue hat\ngrey\n",
     "seq2seq": "red blue\ngrey\n",
     "gcn": "3\n12\n",
     "graphsage": "3\n12\n",

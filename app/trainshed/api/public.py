@@ -1,6 +1,6 @@
 """All that `import trainshed` offers. It keeps working in every later release."""
 
-from trainshed.api.run import Run, load, train
+from trainshed.api.run import Run, load, train, verify
 from trainshed.contract import (
     Array,
     Baseline,
@@ -67,4 +67,5 @@ __all__ = [
     "load",
     "option",
     "train",
+    "verify",
 ]

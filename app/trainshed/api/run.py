@@ -1,4 +1,4 @@
-"""`trainshed.train` and `trainshed.load`, for scripts and notebooks."""
+"""`trainshed.train`, `load` and `verify`, for scripts and notebooks."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
@@ -14,6 +14,7 @@ from trainshed.api.pretrained_model import writes_replies
 from trainshed.api.processes.children import run_child
 from trainshed.api.search import SCHEMA
 from trainshed.api.starting import settings
+from trainshed.api.tools import verifying
 from trainshed.api.trained_run import TrainedRun
 from trainshed.contract import Array, JobSpec, SampleOptions
 from trainshed.engine import hardware
@@ -200,6 +201,19 @@ def load(run: str | Path, job: str | Path | None = None, **place: Any) -> Run:
     compute, such as `device="cpu"`.
     """
     return Run(run, job, **place)
+
+
+def verify(
+    folder: str | Path, replay: bool = False, job: str | Path | None = None, **inputs: Any
+) -> list[str]:
+    """Checks a run or an export as `trainshed verify` does, and returns what it found.
+
+    `inputs` are the command's flags, such as `data="a.txt"`. If a check fails, it raises
+    `TrainshedError`, so a call that returns has passed.
+    """
+    subject = verifying.subject_at(folder)
+    with threadpool_limits(1, "blas"):
+        return list(verifying.verify(subject, job, _plain(inputs), Hooks(), replay=replay))
 
 
 def _shown(where: urls.Place) -> Path | str:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,17 +23,21 @@ from trainshed.engine.hooks import Hooks
 from trainshed.errors import InputError, RunBusyError, TrainshedError, UsageError, suggestion
 from trainshed.formats.tables import Vectors
 from trainshed.runs import earlier_formats
+from trainshed.runs.cards.describing import describe
+from trainshed.runs.cards.page import pages
+from trainshed.runs.cards.record import Card
 from trainshed.runs.checkpoints import Checkpoints
-from trainshed.runs.exports import exporting
+from trainshed.runs.exports import exporting, write_cards
 from trainshed.runs.folder import (
     MODEL_FILE,
     RunFolder,
+    checksums,
     filling,
     mismatches,
     require_usable,
 )
 from trainshed.runs.lock import BUSY
-from trainshed.runs.records import InputFile
+from trainshed.runs.records import InputFile, Result
 from trainshed.storage.urls import Place
 
 log = logging.getLogger(__name__)
@@ -54,6 +57,7 @@ class TrainedRun:
         job: str | Path | None = None,
         *,
         to_evaluate: bool = False,
+        step: int | None = None,  # the checkpoint of an unfinished run to use
     ):
         """`given` may name other inputs, and where to run. `job` is as for `catalog.job_of`."""
         self.run, self.spec, self._given = run, catalog.job_of(run, job), dict(given or {})
@@ -81,9 +85,9 @@ class TrainedRun:
             check_method_names(self.job)
         self._abilities, self.params = Abilities(self.job), Parameters(self.job, placement)
         self.model = PlacedModel(self.params, Hooks())
-        self._load(Path(launch.options.checkpoint_dir or run.checkpoints))
+        self._load(Path(launch.options.checkpoint_dir or run.checkpoints), step)
 
-    def _load(self, checkpoint_folder: Path) -> None:
+    def _load(self, checkpoint_folder: Path, step: int | None) -> None:
         result = self._loaded = self.run.result()
         if result.status == "finished":
             self.run.fetch(self.run.export / MODEL_FILE)
@@ -99,7 +103,8 @@ class TrainedRun:
                 f"{checkpoint_folder} holds no checkpoint yet. Train the run first."
             )
         best = result.best_step if result.status == "finished" else chosen.progress.best_step
-        chosen = checkpoints.open(best) if best else chosen
+        chosen = checkpoints.open(asked) if (asked := step or best) else chosen
+        self._step = chosen.progress.step
         log.info("Using the checkpoint of step %d.", chosen.progress.step)
         self.params.restore(chosen)
         self.params.load_frozen(self.run)
@@ -156,23 +161,37 @@ class TrainedRun:
                 f"{self.spec.argument} has been edited, so its exports are not the run's own. Pass "
                 "--out, or resume the run with it first."
             )
-        with self._folder_for_exports(out) as folder:
-            if not (out and only == "gguf"):  # which holds all that its server needs
-                export(self.job, self.params, self.model, folder)
+
+        def write(folder: Path) -> dict[str, str]:
+            is_alone = out and only == "gguf"  # which holds all that its server needs
+            usual = {} if is_alone else export(self.job, self.params, self.model, folder)
             for name in [only] if only else sorted(conversions.keys() - _ONLY_IF_ASKED):
                 conversions[name](self.model, folder)
+            return usual
+
+        if out:
+            self._export_to(out, write)
+        else:
+            self._export_in_place(write)
         return out or self.run.place / "export"
 
-    @contextmanager
-    def _folder_for_exports(self, out: Place | None) -> Iterator[Path]:
-        if out:
-            owner = self.run.manifest.id
-            with (
-                self._access.written(out, is_folder=True) as folder,
-                filling(folder, owner) as scratch,
-            ):
-                yield scratch
-            return
+    def _card(self) -> Card:
+        result = self._loaded
+        if result.status != "finished":
+            result = Result(job=result.job, status=result.status, step=self._step)
+        return describe(self.run, self.job.options, result)
+
+    def _export_to(self, out: Place, write: Callable[[Path], dict[str, str]]) -> None:
+        with (
+            self._access.written(out, is_folder=True) as folder,
+            filling(folder, self.run.manifest.id) as scratch,
+        ):
+            usual = write(scratch)
+            every = checksums(scratch, known=usual)
+            for name, text in pages(self._card(), scratch, usual, every).items():
+                files.write_text(scratch / name, text)
+
+    def _export_in_place(self, write: Callable[[Path], dict[str, str]]) -> None:
         with self.run.held(self._access) as run:
             if run.result() != self._loaded:
                 raise RunBusyError(f"{BUSY} has just trained {run.place} further. Export it again.")
@@ -180,7 +199,8 @@ class TrainedRun:
             files.remove_partial_files(run.export)
             earlier_formats.list_exports(run)
             with exporting(run) as scratch:
-                yield scratch
+                usual = write(scratch)
+            write_cards(run, self._card(), usual)
 
     @doing("Writing")
     def sample(self, request: SampleOptions) -> str:

@@ -134,8 +134,8 @@ def resume(
                 stack.enter_context(tracking.following(run))
             return Outcome(run, run.result())
 
+        earlier_formats.upgrade(run)
         run.write_options(spec.name, launch.recorded)
-        earlier_formats.list_exports(run)
         with _marking_failure(run):
             start = restart.starting_point(run, from_step)
         step = start.progress.step if start else 0

@@ -130,13 +130,17 @@ def run_and_job(context: typer.Context) -> tuple[RunFolder, JobSpec, list[str]]:
 
 def job_among(run: RunFolder, arguments: list[str]) -> JobSpec:
     """The run's job. It takes any `--job FILE` out of the arguments."""
-    named = None
+    return catalog.job_of(run, named_job(arguments))
+
+
+def named_job(arguments: list[str]) -> str | None:
+    """Takes any `--job FILE` out of the arguments."""
     for at, word in enumerate(arguments):
         if word.partition("=")[0] == "--job":
             end = at + 1 + (word == "--job")
             named, arguments[at:end] = arguments[at:end][-1].removeprefix("--job="), []
-            break
-    return catalog.job_of(run, named)
+            return named
+    return None
 
 
 def job_flags(

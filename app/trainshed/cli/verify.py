@@ -8,15 +8,15 @@ from typing import Annotated
 
 import typer
 
-from trainshed.api import catalog, places, run_status
+from trainshed.api import catalog
 from trainshed.api.starting import settings
+from trainshed.api.tools import verifying
 from trainshed.api.tools.check import Check
-from trainshed.api.tools.replay import replay as replayed
 from trainshed.cli.display import display, say
-from trainshed.cli.flags import job_flags, parse_flags, run_and_job, subject
+from trainshed.cli.flags import job_flags, named_job, parse_flags, subject
 from trainshed.cli.train import CommandHooks
 from trainshed.contract import Role
-from trainshed.errors import TrainshedError, UsageError
+from trainshed.errors import UsageError
 
 
 def verify(
@@ -25,31 +25,25 @@ def verify(
     from_step: Annotated[int, typer.Option(min=0, help="Replay from this checkpoint.")] = 0,
     to_step: Annotated[int | None, typer.Option(min=1, help="And up to this one.")] = None,
 ) -> None:
-    """Check a run's checksums: verify RUN [--replay]. A replay takes flags for moved inputs."""
-    path, arguments = subject(context, "RUN")
-    if not replay and (arguments or from_step or to_step):
-        raise UsageError("Without --replay, verify takes only the run.")
-    checkpoints, problems = run_status.verify(places.open_run(path))
-    if problems:
-        raise TrainshedError(f"{path} is damaged: {'; '.join(problems)}.")
-    say(f"{checkpoints} checkpoints, the assets and the exports match their checksums.")
-    if not replay:
-        return
-    run, spec, arguments = run_and_job(context)
-    roles, command = [Role.INPUT, Role.PLACE], f"trainshed verify {path} --replay"
-    given = parse_flags(spec.options, arguments, command, "Train a run again.", roles=roles)
-    if elsewhere := sorted(given.keys() & {"checkpoint_dir", "summary_dir", "lr_file"}):
-        raise UsageError(f"A replay writes only to $TMPDIR, and takes no {elsewhere[0]}.")
+    """Check a run or an export: verify RUN [--replay], or verify EXPORT --data FILE [--replay].
+
+    An export needs only its folder and its inputs. A run's replay takes flags for moved inputs.
+    """
+    path, arguments = subject(context, "RUN or EXPORT")
+    found, job, given = verifying.subject_at(path), named_job(arguments), {}
+    if arguments:
+        spec, roles = verifying.job_of(found, job), [Role.INPUT, Role.PLACE]
+        extra = verifying.asked_for(found, spec)
+        command, about = f"trainshed verify {path}", "Check it against these inputs."
+        given = parse_flags(spec.options, arguments, command, about, roles=roles, extra=extra)
     logging.getLogger("trainshed.api").setLevel(logging.WARNING)  # each leg is a resume
-    with tempfile.TemporaryDirectory(prefix="trainshed-replay-") as scratch:
-        try:
-            steps = from_step, to_step
-            for line in replayed(spec, run, given, steps, Path(scratch), CommandHooks()):
-                display.end_progress()
-                say(line)
-        finally:
+    steps = from_step, to_step
+    try:
+        for line in verifying.verify(found, job, given, CommandHooks(), replay=replay, steps=steps):
             display.end_progress()
-    say(f"The bytes are equal, replayed from step {from_step}.")
+            say(line)
+    finally:
+        display.end_progress()
 
 
 def check(

@@ -12,14 +12,13 @@ from trainshed.engine.evaluator import Evaluator
 from trainshed.engine.hooks import Hooks
 from trainshed.engine.model import PlacedModel
 from trainshed.engine.reporter import Reporter
-from trainshed.engine.results import export, finish
+from trainshed.engine.results import export_so_far, finish
 from trainshed.engine.step import losses
 from trainshed.engine.step.runners import Runner
 from trainshed.engine.step.state import TrainState
 from trainshed.engine.timeline import Span, Timeline, Trigger, log_interval
 from trainshed.errors import Interrupted, UsageError
 from trainshed.runs.control import Control
-from trainshed.runs.exports import exporting
 from trainshed.runs.folder import RunFolder
 from trainshed.runs.saver import Saver
 
@@ -211,5 +210,4 @@ class TrainLoop:
         is_saved = self.saver.saved_step == self.state.step < self._last_step()
         if self.abilities.refreshes_export and is_saved:
             self.saver.wait()  # which refuses parameters that are not finite
-            with exporting(self.run) as folder:
-                export(self.job, self.state.params, self.model, folder)
+            export_so_far(self.run, self.job, self.state, self.model)

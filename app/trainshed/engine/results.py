@@ -17,10 +17,11 @@ from trainshed.engine.reporter import Reporter
 from trainshed.engine.step.parameters import Parameters
 from trainshed.engine.step.state import TrainState
 from trainshed.errors import TrainshedError
+from trainshed.runs.cards.describing import describe
 from trainshed.runs.checkpoints import Checkpoint, Checkpoints, DamagedError
-from trainshed.runs.exports import exporting
+from trainshed.runs.exports import exporting, write_cards
 from trainshed.runs.folder import MODEL_FILE, RunFolder, checksums
-from trainshed.runs.records import Showcase
+from trainshed.runs.records import Result, Showcase
 
 log = logging.getLogger(__name__)
 _MOST_CLASSES = 100  # in a confusion matrix that anyone could read
@@ -63,8 +64,9 @@ def finish(
             "another run with --warmup 0.1."
         )
         baselines = {name: replace(own, remedy=remedy) for name, own in baselines.items()}
-    run.mark(
-        "finished",
+    result = Result(
+        job=run.manifest.job,
+        status="finished",
         step=state.step,
         best_step=exported if evaluator.selection else None,
         fingerprint=fingerprint,
@@ -74,6 +76,15 @@ def finish(
         warnings=_unbeaten(scores, baselines),
         exports=exports,
     )
+    write_cards(run, describe(run, job.options, result), exports)
+    run.mark(**result.model_dump())
+
+
+def export_so_far(run: RunFolder, job: Job, state: TrainState, model: Model) -> None:
+    with exporting(run) as folder:
+        exports = export(job, state.params, model, folder)
+    result = Result(job=run.manifest.job, status="running", step=state.step)
+    write_cards(run, describe(run, job.options, result), exports)
 
 
 def _recorded(baseline: Baseline) -> dict[str, object]:

@@ -4,9 +4,10 @@ from typing import Any
 
 from trainshed.contract import Options
 from trainshed.contract.file_options import FileOptions
+from trainshed.runs.cards.record import CARD_FILE
 from trainshed.runs.exports import format_files
 from trainshed.runs.folder import MODEL_FILE, RunFolder
-from trainshed.runs.records import ExportedFile
+from trainshed.runs.records import FORMAT, ExportedFile
 
 # By job: what a run did, if it began before it could record this option.
 _BEFORE_THE_OPTION: dict[str, dict[str, Any]] = {
@@ -32,6 +33,12 @@ def _reading(run: RunFolder, declared: type[Options]) -> dict[str, Any]:
     return {"reading": 2}
 
 
+def upgrade(run: RunFolder) -> None:
+    """Comes before a resume writes options and checkpoints that an older Trainshed cannot read."""
+    list_exports(run)
+    run.update_manifest(format=FORMAT)
+
+
 def list_exports(run: RunFolder) -> None:
     """Starts the list of exported files. Other formats had no checksums, so none proves them."""
     if run.manifest.exported is not None:
@@ -41,5 +48,6 @@ def list_exports(run: RunFolder) -> None:
     model = usual.get(MODEL_FILE, "")
     listed = [ExportedFile(name=name, sha256=sha, model=model) for name, sha in usual.items()]
     model = "" if run.manifest.restarts else model  # they may be from before it was made longer
-    listed += [ExportedFile(name=name, sha256="", model=model) for name in format_files(run)]
+    others = [name for name in format_files(run) if not name.endswith(f"/{CARD_FILE}")]
+    listed += [ExportedFile(name=name, sha256="", model=model) for name in others]
     run.update_manifest(exported=listed)

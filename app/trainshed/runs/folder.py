@@ -267,9 +267,10 @@ def publishing(folder: Path, last: str = "") -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def checksums(folder: Path) -> dict[str, str]:
+def checksums(folder: Path, known: Mapping[str, str] = {}) -> dict[str, str]:
     found = sorted(path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): files.sha256(path) for path in found}
+    names = (path.relative_to(folder).as_posix() for path in found)
+    return {name: known.get(name) or files.sha256(folder / name) for name in names}
 
 
 def mismatches(folder: Path, expected: Mapping[str, str]) -> list[str]:

@@ -10,7 +10,7 @@ from trainshed import files
 from trainshed.errors import TrainshedError, UsageError, abridged
 from trainshed.kernels.library import TWINS
 
-FORMAT = 2
+FORMAT = 3
 _LONGEST_CELL = 240  # characters
 
 
@@ -45,6 +45,7 @@ class ExportedFile(Record):
     name: str  # under export/
     sha256: str
     model: str  # the checksum of the model.safetensors that was exported with it
+    is_card: bool = False
 
 
 class Platform(Record):

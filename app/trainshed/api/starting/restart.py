@@ -13,7 +13,7 @@ from trainshed.errors import TrainshedError, UsageError
 from trainshed.runs.checkpoints import Checkpoint, Checkpoints, DamagedError
 from trainshed.runs.control import Control
 from trainshed.runs.folder import RunFolder
-from trainshed.runs.records import FORMAT, Restart
+from trainshed.runs.records import Restart
 
 log = logging.getLogger(__name__)
 
@@ -63,8 +63,7 @@ def record_restart(run: RunFolder, step: int, platform: Mapping[str, Any]) -> No
             "differ from an unbroken run's.",
             " and from ".join(changes),
         )
-    # Its next checkpoint is of today's format, which an older Trainshed must not try to read.
-    run.update_manifest(restarts=[*first.restarts, restart], format=FORMAT)
+    run.update_manifest(restarts=[*first.restarts, restart])
     log.info("Resuming from step %d.", step)
 
 

@@ -77,7 +77,7 @@ class Check:
         shutil.rmtree(inputs)
         moved, exported = killed.path.rename(self._scratch / "moved"), self._scratch / "exported"
         ending = run_child(["export", moved], {"out": exported, "job": self._spec.argument})
-        if ending.code or not checksums(exported).items() >= checksums(reference.export).items():
+        if ending.code or not checksums(exported).items() >= reference.result().exports.items():
             raise TrainshedError(
                 f"A moved run does not export the same files. {ending.cause} The constructor, "
                 "`parameters` and `export` may read only what `workspace.asset` has kept."

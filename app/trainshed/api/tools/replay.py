@@ -13,6 +13,7 @@ from trainshed.api.tools.diff import first_other_loss
 from trainshed.contract import JobSpec
 from trainshed.engine.hooks import Hooks
 from trainshed.errors import Interrupted, TrainshedError, UsageError
+from trainshed.runs import journal
 from trainshed.runs.checkpoints import Checkpoint, Checkpoints
 from trainshed.runs.control import Changes, write_control
 from trainshed.runs.folder import RunFolder
@@ -42,11 +43,7 @@ def replay(
     for checkpoint in expected:
         step = checkpoint.progress.step
         to_the_end = result.status == "finished" and step == result.step
-        hooks.pause_at = None if to_the_end else step
-        with suppress(Interrupted):
-            trainer.resume(spec, copy, {**given, "track": "none"}, hooks)
-        if hooks.stop_requested:
-            raise Interrupted("The replay was stopped, and proves nothing.")
+        train_until(None if to_the_end else step, spec, copy, given, hooks)
         _require_equal(run, checkpoint, copy)
         yield f"Step {step}: the parameters and the optimizer's state are equal."
         if to_the_end:
@@ -54,6 +51,27 @@ def replay(
             if other := [n for n, sha in result.exports.items() if replayed.exports.get(n) != sha]:
                 raise TrainshedError(f"The replay's export/{other[0]} differs.")
             yield f"The exports are equal, and the fingerprint is {replayed.fingerprint}."
+
+
+def train_until(
+    step: int | None, spec: JobSpec, run: RunFolder, given: Mapping[str, Any], hooks: Hooks
+) -> None:
+    """Starts or resumes a scratch run, and stops after `step` or at its end."""
+    hooks.pause_at, given = step, {**given, "track": "none"}
+    with suppress(Interrupted):
+        if run.exists():
+            trainer.resume(spec, run, given, hooks)
+        else:
+            trainer.train(spec, run.path, given, hooks)
+    if hooks.stop_requested:
+        raise Interrupted("The replay was stopped, and proves nothing.")
+
+
+def schedule_changes(spec: JobSpec, run: RunFolder, changes: list[journal.Entry]) -> None:
+    """A scratch run will make each of these live changes when it reaches the change's step."""
+    journal.rewrite(run.changes_file, changes)
+    latest = Changes(run.changes_file, recorded_options(spec, run)).options_at()
+    write_control(run.control_file, latest)
 
 
 def _require_this_version(run: RunFolder, first: int, last: int | None) -> None:
@@ -75,11 +93,9 @@ def _copy(spec: JobSpec, run: RunFolder, first: int, scratch: Path) -> RunFolder
     run.fetch(run.assets)
     shutil.copytree(run.assets, copy.assets) if run.assets.exists() else copy.assets.mkdir()
     shutil.copyfile(run.options_file, copy.options_file)
-    shutil.copyfile(run.changes_file, copy.changes_file)
     elsewhere = dict.fromkeys(("checkpoint_dir", "summary_dir", "lr_file", "exported"))
     run.manifest.model_copy(update=elsewhere).save(copy.manifest_file)
-    latest = Changes(copy.changes_file, recorded_options(spec, copy)).options_at()
-    write_control(copy.control_file, latest)
+    schedule_changes(spec, copy, journal.read(run.changes_file))
     kept = Checkpoints.of(run)
     for step in filter(None, {first, first and kept.open(first).progress.best_step}):
         shutil.copytree(kept.open(step).path, Checkpoints(copy.checkpoints).path(step))

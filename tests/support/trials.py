@@ -20,6 +20,6 @@ def trials(is_quick):
 
 
 def on_clusters(quick):
-    """Each job's first trial. Only that of the job `quick` is not thorough."""
+    """Each job's first trial, and DPO. Only the first of the job `quick` is not thorough."""
     found = trials(lambda spec, position: position == 0 and spec.name == quick)
-    return [p for p in found if p.values[1] is p.values[0].trials[0]]
+    return [p for p in found if p.values[1] is p.values[0].trials[0] or p.id == "gpt-lm/dpo"]

@@ -11,6 +11,7 @@ from trainshed.engine.evaluator import Evaluator
 from trainshed.engine.step.parameters import Parameters
 from trainshed.errors import Interrupted, TrainshedError, UsageError
 from trainshed.jobs import find_job
+from trainshed.jobs.gpt_lm.job import GptLm
 from trainshed.kernels import library
 from trainshed.runs.checkpoints import Checkpoints, Progress
 
@@ -39,6 +40,15 @@ def test_the_best_model_is_kept_and_exported_and_patience_stops_the_run(tmp_path
     with pytest.raises(Interrupted):
         train(watched, options, At(stop=best + 6), job="gpt-lm", eval_every=1)
     assert resume(watched) == outcome
+
+
+def test_only_the_exported_step_gets_the_scores_that_select_nothing(tmp_path, monkeypatch):
+    whole = []
+    cheap = Selection("val_loss", higher_is_better=False, scores=lambda model: {"val_loss": 1.0})
+    monkeypatch.setattr(GptLm, "selection", lambda job: cheap)
+    monkeypatch.setattr(GptLm, "evaluate", lambda job, model: whole.append(model) or {"more": 2})
+    outcome = train(tmp_path / "run", small_text(tmp_path), job="gpt-lm", steps=10)
+    assert (outcome.best_step, outcome.metrics, len(whole)) == (5, {"more": 2}, 1)
 
 
 def test_async_on_one_worker_takes_the_same_steps_and_says_it_need_not(graph, tmp_path, unbroken):

@@ -197,7 +197,8 @@ class TrainLoop:
             self.evaluator.update_best(progress)
 
     def _evaluate(self) -> None:
-        self.reporter.evaluated(self.state.step, self.evaluator.scores(self.state.step))
+        if not self.reporter.has_evaluated(step := self.state.step):
+            self.reporter.evaluated(step, self.evaluator.scores(step))
         self._eval_trigger.reset()
 
     @doing("Saving")

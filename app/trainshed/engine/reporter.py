@@ -65,8 +65,11 @@ class Reporter:
         log.info("%s", self.line(step, last_step, values), extra={"progress": True})
         self.pace.restart()
 
+    def has_evaluated(self, step: int) -> bool:
+        return self._metrics.has(step, "eval")
+
     def evaluated(self, step: int, scores: Mapping[str, float]) -> None:
-        if scores and not self._metrics.has(step, "eval"):
+        if scores and not self.has_evaluated(step):
             self._add(step, "eval", scores)
             log.info("step %d  %s", step, _in_a_line(scores))
 

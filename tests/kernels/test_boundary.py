@@ -12,9 +12,10 @@ import tensorflow as tf
 
 from support.commands import FUSES_MULTIPLY_AND_ADD, trainshed, wait_until
 from support.twins import floats
+from trainshed.engine.devices import rounding
 from trainshed.engine.step.programs import compiled
 from trainshed.errors import TrainshedError, UsageError
-from trainshed.kernels import build, calls, library
+from trainshed.kernels import build, calls, library, sums
 from trainshed.nn import layers, softmax
 
 X, IDS, ONES = floats(4, 3), np.arange(4, dtype=np.int32), np.ones(4, np.float32)
@@ -111,6 +112,17 @@ def test_a_tensorflow_that_fuses_is_refused(graph, tmp_path):
     env = {"PYTHONPATH": str(tmp_path), "XLA_FLAGS": ""}
     told = trainshed("train", "deepwalk", **graph, out=tmp_path / "run", env=env, code=1).stderr
     assert "This TensorFlow fuses multiplications with additions" in told
+
+
+def test_so_is_one_that_reorders_sums(placement, monkeypatch):
+    monkeypatch.setattr(sums, "total", tf.reduce_sum)
+    monkeypatch.setattr(
+        rounding,
+        "_probe",
+        tf.function(rounding._probe.python_function, jit_compile=True, autograph=False),
+    )
+    with pytest.raises(TrainshedError, match="This TensorFlow reorders sums"):
+        rounding.require_portable(placement)
 
 
 def test_the_variable_takes_only_what_runs_here(monkeypatch):

@@ -93,3 +93,39 @@ def test_bf16_still_rounds_the_factors():
     rounded = [x.astype(tf.bfloat16.as_numpy_dtype).astype(float) for x in (a, b)]
     found = compiled(products_in("bf16")(product))(a, b)
     np.testing.assert_allclose(found, rounded[0] @ rounded[1], atol=1e-5)
+
+
+def in_a_loop_of_sums(x):
+    body = lambda n, h: (n + 1, h - tf.reduce_mean(h * h, 0) / 9)  # noqa: E731
+    return tf.while_loop(lambda n, _: n < 2, body, (0, x), maximum_iterations=2)[1]
+
+
+def test_every_sum_keeps_its_order_and_tensorflows_values():
+    labels = np.arange(32) % 8
+
+    def sums(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            found = [
+                tf.reduce_sum(x),
+                tf.reduce_mean(tf.reshape(x, [4, 8, 8]), [0, -1], keepdims=True),
+                tf.nn.l2_loss(tf.nn.bias_add(x, x[0])),
+                tf.nn.log_softmax(x) * tf.nn.softmax(x),
+                tf.nn.sparse_softmax_cross_entropy_with_logits(labels, x),
+                tf.nn.softmax_cross_entropy_with_logits(tf.one_hot(labels, 8) / 2 + 1 / 16, x),
+                in_a_loop_of_sums(x),
+            ]
+            total = sum(tf.reduce_sum(tf.tanh(own / 99)) for own in found)
+        return [*found, tape.gradient(total, x)]
+
+    x = tf.constant(floats(32, 8))
+    found = compiled(sums)(x)
+    for ours, plain in zip(found, sums(x), strict=True):
+        np.testing.assert_allclose(ours, plain, rtol=2e-5, atol=1e-5)
+    assert found[0] == np.cumsum(x)[-1]
+    program = tf.function(compiled(sums), jit_compile=True, autograph=False)
+    lowered = program.experimental_get_compiler_ir(x)("optimized_hlo", "/device:CPU:0")
+    steps = re.findall(r" reduce(?:-window)?\(.*to_apply=(%[\w.-]+)", lowered)
+    bodies = [re.search(rf"^{re.escape(step)} .*?^}}", lowered, re.M | re.S)[0] for step in steps]
+    assert any(" subtract(" in body for body in bodies)
+    assert not any(re.search(r"f32\[\] add\(", body) for body in bodies)

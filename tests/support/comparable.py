@@ -115,12 +115,14 @@ def xla_operations():
         of_positive = [tf.math.log, tf.math.log1p, tf.sqrt, tf.math.rsqrt]
         found = {f.__name__: f(x) for f in of_any} | {f.__name__: f(abs(x)) for f in of_positive}
         found |= {"x * y + x": x * y + x, "x / y": x / y, "x ** 2": x**2, "cumsum": tf.cumsum(y[0])}
-        for size in (3, 16, 25, 1000):
-            terms = tf.reshape((x * y)[:48], [-1, size])
-            found |= {f"sums of {size}, {n}": tf.reduce_sum(terms, n) for n in (0, 1)}
+        for shape in ((40, 7), (40, 32), (8, 8), (64, 16)):
+            terms = tf.nn.softplus(tf.reshape(tf.reshape(y, [-1])[: np.prod(shape)], shape) * 9)
+            found |= {f"sum of {shape}, {n}": tf.reduce_sum(terms, n) for n in (0, 1, None)}
+            found[f"softmax of {shape}"] = tf.nn.softmax(terms)
+            found[f"log_softmax of {shape}"] = tf.nn.log_softmax(terms)
         return found
 
-    x, y = (generator(0, name).random((1000, 1000), np.float32) - 0.5 for name in "xy")
+    x, y = (generator(0, name).random((1024, 1000), np.float32) - 0.5 for name in "xy")
     return digests(compiled(operations)(x * y * y * 1000, y))
 
 
@@ -131,7 +133,7 @@ def optimizers_near_the_smallest_normal_number():
     from trainshed.engine.step.programs import compiled
 
     # With these, a float times the factor can land just under it, as the last result shows.
-    beta, decay, smallest = 0.7, 0.35, 2.0**-126
+    beta, decay, smallest = 0.78, 0.34, 2.0**-126
     aims = [smallest / beta, smallest / (1 - beta), smallest / decay, 2.0**-63 / (1 - beta) ** 0.5]
     bits = np.float32(aims).view(np.int32)[:, None] + np.arange(-32, 32, dtype=np.int32)
     near, zeros = bits.view(np.float32), np.zeros(bits.shape, np.float32)

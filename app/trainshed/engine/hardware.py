@@ -31,9 +31,9 @@ def local(options: Options, cache: Path) -> Placement:
 
 
 def _checked(placement: Placement) -> Placement:
-    from trainshed.engine.devices import fusing
+    from trainshed.engine.devices import rounding
 
-    fusing.require_none(placement)
+    rounding.require_portable(placement)
     return placement
 
 

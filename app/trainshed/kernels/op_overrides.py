@@ -1,7 +1,7 @@
 """Sends plain TensorFlow's products to the kernel, so that any job keeps the promise unchanged.
 
-XLA would hand them to libraries whose order of addition follows the processor. It also leaves some
-functions to the C library, and those get a warning.
+XLA would hand them to libraries whose order of addition follows the processor. Sums go to sums.py
+for a like reason. What can go to neither, or is left to the C library, gets a warning.
 """
 
 import functools
@@ -16,7 +16,7 @@ import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
 
 from trainshed.contract import Tensor
-from trainshed.kernels import calls, products
+from trainshed.kernels import calls, products, sums
 
 log = logging.getLogger(__name__)
 _PRODUCTS = re.compile(
@@ -25,6 +25,7 @@ _PRODUCTS = re.compile(
 _HIDDEN_PRODUCTS = re.compile(
     r"Cholesky|Qr|Svd|SelfAdjointEigV2|Matrix(Inverse|Solve|TriangularSolve)|ResizeBilinear|Conv"
 )
+_HIDDEN_SUMS = re.compile(r"AvgPool.*|FusedBatchNorm.*|LRN.*|EuclideanNorm|Prod")
 _IN_C_LIBRARY = re.compile(
     r"Sin|Cos|Tan|Asin|Acos|Atan2?|Lgamma|Digamma|(Stateless)?Random(Standard)?Normal(V2)?"
 )
@@ -44,9 +45,15 @@ def through_kernels() -> Iterator[None]:
 
 def _reroute(kind: str, inputs: Any, _: Any, outputs: Any, op_name: Any, graph: Any) -> Any:
     """TensorFlow calls this for each new op, and uses what it returns in place of the outputs."""
-    if graph is not None and _calls_c_library(kind, inputs):
+    if graph is None:
+        return None
+    if kind in sums.OPS:
+        return sums.in_order(outputs[0].op)
+    if _HIDDEN_SUMS.fullmatch(kind) and outputs[0].dtype.is_floating:
+        _warn(kind, "XLA may reorder", "Write it with tf.reduce_sum or tf.reduce_mean.")
+    if _calls_c_library(kind, inputs):
         _warn(kind, "XLA leaves to the C library", "Look its values up in a table.")
-    if graph is None or not (_PRODUCTS.fullmatch(kind) or _HIDDEN_PRODUCTS.fullmatch(kind)):
+    if not (_PRODUCTS.fullmatch(kind) or _HIDDEN_PRODUCTS.fullmatch(kind)):
         return None
     result, factors = outputs[0], [x for x in inputs if not x.dtype.is_integer]
     if result.dtype.is_integer or (kind == "Einsum" and len(inputs) == 1):

@@ -10,7 +10,7 @@ from support.commands import at_step, logged, manifest, result, trainshed
 from support.jobs import build_job
 from trainshed.engine.devices import code_cache
 from trainshed.jobs import NAMES
-from trainshed.kernels import library
+from trainshed.kernels import library, sums
 
 FIRST_STEPS = recorded.committed("first-steps.json")
 needs_kernels = pytest.mark.skipif(
@@ -60,7 +60,11 @@ def test_with_no_limit_on_a_row_the_first_losses_are_too(job, tmp_path):
 @pytest.mark.slow
 @needs_kernels
 @pytest.mark.parametrize("name", AS_RELEASED)
-def test_the_earlier_reading_gives_the_released_bytes(name, tmp_path):
+def test_the_earlier_reading_gives_the_released_bytes(name, tmp_path, monkeypatch):
+    if name == "gpt-lm:chat":  # 0.2.0 let XLA add up Muon's norm in an order that suits x86
+        if library.instruction_set() == "neon":
+            pytest.skip("0.2.0 had no kernels for Arm")
+        monkeypatch.delitem(sums.OPS, "Sum")
     options = recorded.options(name, tmp_path)
     found = small.train(tmp_path / "run", options, job=recorded.job_of(name), reading=2)
     assert found.fingerprint == AS_RELEASED[name]

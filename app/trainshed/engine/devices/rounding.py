@@ -21,9 +21,7 @@ def require_portable(placement: Placement) -> None:
     if placement.kernels == library.TWINS:
         return
     for device in dict.fromkeys([placement.devices[0], *placement.parameter_devices]):
-        with tf.device(device):
-            fault = _fault()
-        if fault:
+        if fault := _fault(device, placement.remote):
             where = f" on {device}" if placement.remote else ""
             raise TrainshedError(
                 f"This TensorFlow {fault}{where}, so its results would differ between processors. "
@@ -31,10 +29,16 @@ def require_portable(placement: Placement) -> None:
             )
 
 
-def _fault() -> str | None:
+def _fault(device: str, is_remote: bool) -> str | None:
+    def placed(*inputs: Tensor) -> list[Tensor]:
+        with tf.device(device):
+            return list(_probe(*inputs))
+
+    # Only a graph can call a compiled program on another task.
+    probe = tf.function(placed, autograph=False) if is_remote else placed
     terms = np.ones((8, 8), np.float32)
     terms[0, 0] = _SWAMPING
-    *errors, total = _probe(np.array(_FACTOR), np.full(32, _FACTOR), terms)
+    *errors, total = probe(np.array(_FACTOR), np.full(32, _FACTOR), terms)
     if any(map(np.any, errors)):
         return "fuses multiplications with additions"
     return None if float(total) == _SWAMPING else "reorders sums"

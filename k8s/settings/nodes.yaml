@@ -6,4 +6,4 @@ spec:
   template:
     spec:
       runtimeClassName: null  # such as nvidia, where that is not the nodes' default
-      nodeSelector: null  # such as {nvidia.com/gpu.product: NVIDIA-L4}
+      # nodeSelector: {nvidia.com/gpu.product: NVIDIA-L4}

@@ -118,6 +118,15 @@ def test_a_bucket_needs_no_claim_and_ps_tasks_alone_leave_the_gpus_to_the_chief(
     assert {"name": "TRAINSHED_THREADS", "value": "3"} in ps["containers"][0]["env"]
 
 
+@pytest.mark.parametrize("more", [{}, {"ps_tasks": 1, "worker_tasks": 2}, {"out": "s3://b/a"}])
+def test_only_with_gpus_does_every_pod_ask_for_an_amd64_node(more):
+    for gpus, wanted in ((0, None), (1, {"kubernetes.io/arch": "amd64"})):
+        found = by_name(printed(gpus=gpus, **more)).values()
+        pods = [pod(item) for item in found if "template" in item.get("spec", {})]
+        assert pods
+        assert [each.get("nodeSelector") for each in pods] == [wanted] * len(pods)
+
+
 def test_every_task_gets_the_key_from_a_secret_and_none_is_printed(monkeypatch, messages):
     monkeypatch.setenv("TRAINSHED_CLUSTER_KEY", "this-machines-key")
     text = printed(ps_tasks=1, worker_tasks=2, namespace="team")

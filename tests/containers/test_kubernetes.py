@@ -211,6 +211,7 @@ SETTING_FLAGS = {
     "pod_label": "azure.workload.identity/use=true",
 }
 TASKS = {"ps_tasks": 1, "worker_tasks": 2}
+AMD64 = {"kubernetes.io/arch": "amd64"}
 
 
 @pytest.mark.parametrize(
@@ -255,6 +256,7 @@ def test_the_command_prints_what_kustomize_builds(overlay, components, flags, tm
     for pod in pods.values():
         assert (pod["serviceAccountName"], pod["imagePullSecrets"]) == ("y", [{"name": "registry"}])
         assert pod["securityContext"]["fsGroupChangePolicy"] == "OnRootMismatch"
+        assert pod.get("nodeSelector") == (AMD64 if "gpus" in flags else None)
 
 
 def _but_for_options(text):
@@ -302,10 +304,11 @@ def test_the_cron_job_updates_the_last_nights_run_and_recommends(apply, volumes)
 def _idle_node(name):
     """The scheduler believes in it for a minute, and then finds it dead."""
     room = {"cpu": "64", "memory": "64Gi", "pods": "9", "nvidia.com/gpu": "2"}
+    labels = {"kubernetes.io/hostname": name, "kubernetes.io/arch": "amd64"}
     return {
         "apiVersion": "v1",
         "kind": "Node",
-        "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}},
+        "metadata": {"name": name, "labels": labels},
         "spec": {"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]},
         "status": {"allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
     }

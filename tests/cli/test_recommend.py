@@ -2,6 +2,7 @@
 
 import csv
 import io
+import sys
 from collections import Counter
 
 import numpy as np
@@ -173,6 +174,14 @@ def test_the_commands_write_the_same_table_as_text_and_as_parquet(run, tmp_path)
     assert "recall of 1.000" in done.stderr
     exact = run.recommend_table(["user:1", "user:2"], top=2)["other"].to_pylist()
     assert [line.split("\t")[2] for line in done.stdout.splitlines()] == ["other", *exact]
+
+
+def test_without_faiss_only_the_approximate_search_is_refused(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    monkeypatch.delitem(sys.modules, "trainshed.scoring.approximate", raising=False)
+    with pytest.raises(UsageError, match=r"--approximate needs Faiss.*pip install faiss-cpu"):
+        run.recommend_table(["user:1"], approximate=True)
+    assert len(run.recommend_table(["user:1"], top=2)) == 2
 
 
 def test_types_turn_a_question_around_and_a_long_list_ends_with_the_candidates(run):

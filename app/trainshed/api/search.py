@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,11 @@ def search(
         raise UsageError(f"--top cannot be {q.top}: it should be at least 1.")
     if q.basket and (q.new_nodes or not q.ids):
         raise UsageError("--basket takes the ids of some items, and neither --all nor --data.")
+    if q.approximate and not find_spec("faiss"):
+        raise UsageError(
+            "--approximate needs Faiss, which is not installed. Run `pip install faiss-cpu`, or "
+            "leave --approximate out for the exact search."
+        )
     space = None if q.new_nodes else _exported_space(run, q)
     if space is None:
         opened, files = trained(), q.new_nodes and {**q.new_nodes, "encoding": q.encoding}

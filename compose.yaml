@@ -64,6 +64,7 @@ services:
     <<: *trainer
     profiles: [gpu]
     image: ${GPU_IMAGE:-trainshed:0.2.0-gpu}
+    platform: linux/amd64
     build: {dockerfile: Dockerfile.gpu, context: .}
     environment:
       <<: *settings

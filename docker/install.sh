@@ -1,16 +1,25 @@
 #!/bin/sh
-# Installs a lock into /opt/venv, without what training never reads. Both images use this.
+# install.sh amd64|arm64 LOCK: installs it into /opt/venv, without what training never reads.
+# Both images use this. It runs nothing that it installs, which may be for the other architecture.
 set -eu
 
-python -m venv --without-pip /opt/venv
-python -m pip --python /opt/venv/bin/python install --quiet --no-cache-dir --no-compile --no-deps \
-  --only-binary :all: --require-hashes --find-links /wheels -r "$1"
+# Docker takes a base image that has only one architecture for any other, with at most a warning.
+case $1 in
+  amd64) loader=lib64/ld-linux-x86-64.so.2 ;;
+  arm64) loader=lib/ld-linux-aarch64.so.1 ;;
+  *) echo "There is no image for $1. Build for amd64 or arm64." >&2 && exit 1 ;;
+esac
+if ! stat "/base/$loader" >/dev/null 2>&1; then
+  echo "BASE_IMAGE has no glibc for $1. Name another, or change --platform." >&2 && exit 1
+fi
 
+python -m venv --without-pip /opt/venv
 cd /opt/venv/lib/python3.*/site-packages
-# The kernels' compiler stays in this stage.
-mkdir /opt/compiler
-[ ! -d ziglang ] || mv ziglang /opt/compiler/
-rm -rf ziglang-* /opt/venv/bin/python-zig
+python /build/locked_pip.py packages "$1" "$2" --python /opt/venv/bin/python \
+  install --no-cache-dir --no-compile --find-links /wheels --target "$PWD"
+mv bin/* /opt/venv/bin/
+rm -rf bin share
+
 # Headers, a C++ parser for building TensorFlow, Arrow Flight and test suites.
 rm -rf tensorflow/include tensorflow/xla_aot_runtime_src clang libclang-* nvidia/*/include \
   pyarrow/include pyarrow/src pyarrow/*flight*

@@ -15,6 +15,7 @@ DECLARED = [
     for lines in (PROJECT["dependencies"], *PROJECT["optional-dependencies"].values())
     for line in lines
 ]
+LOCKED_PIP = runpy.run_path(str(ROOT / "docker/locked_pip.py"))
 DECIDE_BYTES = {"tensorflow", "llvmlite", "numba", "numpy", "scipy", "tokenizers"}
 
 
@@ -57,17 +58,31 @@ def test_the_locked_cudnn_runs_on_pascal_and_volta():
     assert pin.version in Requirement("cudnn<9.11").specifier
 
 
-def test_an_offline_build_takes_the_images_wheels_on_any_host(monkeypatch):
-    script = runpy.run_path(str(ROOT / "scripts/download_wheels.py"))
+def test_offline_builds_download_for_the_base_image():
+    python = runpy.run_path(str(ROOT / "scripts/download_wheels.py"))["PYTHON"]
     for kind in ("cpu", "gpu"):
-        assert (
-            f"=python:{script['PYTHON']}-slim-bookworm" in (ROOT / f"Dockerfile.{kind}").read_text()
-        )
+        assert f"=python:{python}-slim-bookworm" in (ROOT / f"Dockerfile.{kind}").read_text()
+
+
+@pytest.mark.parametrize(("architecture", "machine"), [("amd64", "x86_64"), ("arm64", "aarch64")])
+def test_a_build_takes_the_images_wheels_on_any_host(architecture, machine, monkeypatch):
     monkeypatch.setattr("platform.python_version", lambda: "3.12.3")
     monkeypatch.setattr("platform.python_version_tuple", lambda: ("3", "12", "3"))
-    for machine in ("x86_64", "aarch64"):
-        lines = script["for_the_image"](lock("cpu"), machine).splitlines()
-        assert all(re.fullmatch(r"\S+==\S+( +--hash=\S+)+", line) for line in lines)
-        taken = [Requirement(line.split()[0]) for line in lines]
-        expected = applying(locked("cpu"), "3.11", machine)
-        assert (len(taken), applying(taken, "3.11", machine)) == (len(expected), expected)
+    monkeypatch.setattr("sys.platform", "darwin")
+    image = LOCKED_PIP["Image"](architecture, "3.11", "2.36")
+    packages, [compiler] = (
+        LOCKED_PIP["requirements"](part, lock("cpu"), image) for part in ("packages", "compiler")
+    )
+    assert compiler.startswith("ziglang==")
+    assert all(re.fullmatch(r"\S+==\S+( +--hash=\S+)+", line) for line in (*packages, compiler))
+    taken = [Requirement(line.split()[0]) for line in (*packages, compiler)]
+    expected = applying(locked("cpu"), "3.11", machine)
+    assert (len(taken), applying(taken, "3.11", machine)) == (len(expected), expected)
+    assert ("tensorflow-cpu" in {each.name for each in taken}) == (architecture == "amd64")
+
+
+def test_an_arm_machine_can_build_the_cuda_image_but_only_for_amd64():
+    arm = LOCKED_PIP["Image"]("arm64", "3.11", "2.36")
+    assert len(LOCKED_PIP["requirements"]("compiler", lock("gpu"), arm)) == 1
+    with pytest.raises(SystemExit, match="only for amd64"):
+        LOCKED_PIP["requirements"]("packages", lock("gpu"), arm)

@@ -17,6 +17,7 @@ README = ROOT / "README.md"
 OTHER_PROGRAMS_FLAGS = {
     *("--read-only", "--user", "--stop-timeout"),  # Docker
     *("--offline", "--uncompressed", "--publish", "--reproducible"),  # scripts/build-images
+    "--platform",  # both
     *("--containers", "--shuffle"),  # scripts/test
     "--model_base_path",  # TensorFlow Serving
 }

@@ -4,12 +4,14 @@ import re
 
 import trainshed
 from support.commands import ROOT
-from support.manual import PAGES
+from support.containers import shell
 
 
 def test_the_cuda_image_is_built_as_the_tested_one_is():
     cpu, gpu = (
-        re.findall(r"^(?:FROM|COPY|RUN) .*", (ROOT / f"Dockerfile.{kind}").read_text(), re.M)
+        re.findall(
+            r"^(?:FROM|COPY|RUN) (?:.*\\\n)*.*", (ROOT / f"Dockerfile.{kind}").read_text(), re.M
+        )
         for kind in ("cpu", "gpu")
     )
     assert cpu
@@ -17,14 +19,17 @@ def test_the_cuda_image_is_built_as_the_tested_one_is():
 
 
 def test_every_image_tag_is_the_packages_version():
-    paths = [*PAGES, *ROOT.glob("Dockerfile.*"), ROOT / "compose.yaml", *ROOT.glob("k8s/**/*.yaml")]
-    paths += [
-        ROOT / "examples/Dockerfile",
-        *ROOT.glob(".github/workflows/*"),
-    ]
-    pattern = r"(\d+\.\d+\.\d+)-[cg]pu|VERSION=(\d\S*)"
-    found = {"".join(match) for path in paths for match in re.findall(pattern, path.read_text())}
-    assert found == {trainshed.__version__}
+    """The changelog and the tests speak of earlier releases."""
+    pattern = r"[0-9]+\.[0-9]+\.[0-9]+-([cg]pu|py3)|VERSION=[0-9][0-9.]*"
+    search = ["git", "grep", "-IoE", pattern, "--", ":!CHANGELOG.md", ":!tests"]
+    found = shell(*search, cwd=ROOT).stdout.splitlines()
+    assert len(found) > 10
+    assert [line for line in found if trainshed.__version__ not in re.split("[:=-]", line)] == []
+
+
+def test_the_changelogs_newest_release_is_the_packages_version():
+    releases = re.findall(r"^## (\d[\d.]*)", (ROOT / "CHANGELOG.md").read_text(), re.M)
+    assert releases[0] == trainshed.__version__
 
 
 def test_locks_have_hashes_and_name_no_index():

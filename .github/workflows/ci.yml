@@ -28,3 +28,16 @@ jobs:
         env:
           LOAD_IMAGE: kind load docker-image
           TMPDIR: ${{ runner.temp }}/tests
+
+  arm:
+    runs-on: ubuntu-24.04-arm
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with: {python-version: "3.11", cache: pip, cache-dependency-path: requirements/*.txt}
+      - run: scripts/run doctor
+      - name: Every job gives the bytes that were committed on x86-64
+        run: .venv/bin/python scripts/fingerprints.py --check
+      - name: So does the image
+        run: scripts/test --containers tests/containers/test_image.py

@@ -17,8 +17,8 @@ import numpy as np
 def main(data: Path, run: Path, scratch: Path) -> None:
     with (data / "banking77/train.csv").open(newline="") as file:
         texts = [" ".join(row["text"].split()) for row in csv.DictReader(file)]
-    (lines := scratch / "texts.txt").write_text("".join(f"{text}\n" for text in texts))
     harness.measure(*harness.TRAINSHED, "export", run, "--format=transformers", "--out", scratch)
+    (lines := scratch / "texts.txt").write_text("".join(f"{text}\n" for text in texts))
     ours, theirs, model = scratch / "ours.npy", scratch / "theirs.npy", scratch / "transformers"
     flags = f"--data={lines}", f"--out={ours}", f"--cache-dir={scratch}/cache", "--threads=2"
     peer = harness.peer_python(), harness.HERE / "peers/encoder.py"

@@ -289,9 +289,8 @@ void product(Matrix a, Weights b, Shape shape, Output c, Matrix start) {
   }
   const long threads = threads_for(work), strips = ceil_div(m, kTileRows);
   const long panels = ceil_div(n, kPanel);
-  long down = 1, across = ceil_div(n, kBlockWidth);
-  // Where b is cheap to pack again, a thread keeps the rows that it has in the other kernels.
-  if (k * n <= 8 * kBlockDepth * kBlockWidth) down = std::clamp(m / (4 * kBlockRows), 1L, threads);
+  // A thread keeps the rows that it has in the other kernels, if they pay for packing b again.
+  long down = std::clamp(m / (2 * kBlockRows), 1L, threads), across = ceil_div(n, kBlockWidth);
   while (down * across % threads != 0 && down * across < 8 * threads) {
     const bool can_cut_rows = down < strips, can_cut_columns = across < panels;
     if (!can_cut_rows && !can_cut_columns) break;

@@ -1,5 +1,6 @@
 """An encoder with a task's head on its first token."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -31,7 +32,11 @@ from trainshed.jobs.common.text.tuning import tuned_parameters
 from trainshed.nn.initializers import glorot
 
 _WEIGHT, _BIAS = f"{CLASSIFIER}.weight", f"{CLASSIFIER}.bias"
-_NEW_HEAD_RATE = 30  # times the encoder's; adapters learn ten times as fast as an encoder does
+
+
+def _new_head_rate(outputs: int) -> float:
+    """Times the encoder's. Adam moves a class's weights by about the root of its share of rows."""
+    return 15 * math.sqrt(max(4, outputs))
 
 
 class BertFinetune(Finetuning[BertFinetuneOptions, Tokenized]):
@@ -54,7 +59,9 @@ class BertFinetune(Finetuning[BertFinetuneOptions, Tokenized]):
         if not o.parent:  # nothing is there to protect, and zeros would hold back the encoder
             head[_WEIGHT] = replace(head[_WEIGHT], init=glorot)
         elif not self._parents_columns:
-            group = ParamGroup(rate_scale=_NEW_HEAD_RATE / (10 if o.lora_rank else 1))
+            # Adapters already learn ten times as fast as an encoder does.
+            scale = _new_head_rate(len(self.task.outputs)) / (10 if o.lora_rank else 1)
+            group = ParamGroup(rate_scale=scale)
             head |= {name: replace(head[name], group=group) for name in (_WEIGHT, _BIAS)}
         return tuned_parameters(o, self.net, head)
 

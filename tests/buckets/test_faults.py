@@ -77,6 +77,7 @@ def test_a_store_that_goes_away_at_any_write(s3_port, proxy, graph, unbroken, ne
     assert count > 20
 
 
+@pytest.mark.thorough
 def test_a_kill_between_the_parts_of_an_upload(folder, proxy, graph, start, new_disk, tmp_path):
     ring = "".join(f"{n} {(n + 1) % 5000}\n" for n in range(5000))
     (tmp_path / "edges.txt").write_text(ring)

@@ -52,6 +52,7 @@ def test_sigterm_uploads_and_an_empty_disk_resumes(folder, graph, unbroken, new_
     assert small.resume(run, data=graph["data"], steps=61).step == 61  # a copy is a run folder
 
 
+@pytest.mark.thorough
 def test_a_chain_of_updates_in_a_bucket_has_the_bytes_of_one_on_a_disk(folder, graph, tmp_path):
     found = []
     for root in (folder.url, tmp_path):
@@ -62,6 +63,7 @@ def test_a_chain_of_updates_in_a_bucket_has_the_bytes_of_one_on_a_disk(folder, g
     assert found[0] == found[1]
 
 
+@pytest.mark.thorough
 def test_a_laptop_fetches_only_what_it_needs(folder, proxy, graph, unbroken, new_disk):
     small.train(folder.url, graph)
     kept = {name.split("/")[1] for name in folder.tags() if name.startswith("checkpoints/")}

@@ -141,7 +141,7 @@ def test_a_model_that_cannot_fit_is_refused_under_a_cap(flags, message, tmp_path
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_huge_cell_trains_under_a_cap(tmp_path):
     rows = [f"{words(20_000_000 if n == 3 else 40 + n)}x\t{n % 2}" for n in range(40)]
     (data := tmp_path / "table.tsv").write_text("\n".join(["text\tlabel", *rows]))

@@ -60,7 +60,7 @@ def test_the_examples_give_their_committed_bytes(job, tmp_path, messages):
     assert "the kernels cannot take" not in messages.text
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_check_fails_a_job_with_hidden_state_and_says_where(tmp_path):
     told = trainshed("check", edited(tmp_path, *HIDDEN["batch"]), code=1).stderr
     assert "parts from the first at step 1" in told

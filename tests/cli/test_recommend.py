@@ -84,7 +84,7 @@ def test_a_dislike_outlasts_updates_that_lack_its_user_or_item(name, tmp_path):
     assert "item:99" in {*dict(run.recommend(2, 999))} - {*dict(run.recommend(0, 999))}
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", clicks.each_job("deepwalk", "decgcn"))
 def test_a_run_by_time_knows_no_later_click_and_recommends_as_it_scores(name, tmp_path):
     later = [*PAIRS[452:], (77, 0), (0, 99)]  # with a new user and a new item

@@ -10,7 +10,7 @@ from trainshed.errors import UsageError
 from trainshed.jobs import find_job
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_killed_sweep_resumes_and_gives_mean_and_spread(graph, tmp_path):
     (labels := tmp_path / "labels.txt").write_text("".join(f"n{n} {n // 5}\n" for n in range(20)))
     out = tmp_path / "sweep"

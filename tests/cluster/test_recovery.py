@@ -80,7 +80,7 @@ def test_async_learns_as_well_overlaps_steps_and_outlives_a_worker(tasks, tmp_pa
     assert result(run)["metrics"]["val_loss"] == pytest.approx(expected, rel=0.05)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_recovery_does_not_go_back_to_from_step_again(tasks, graph, tmp_path):
     options = graph | {"threads": 2, "keep": 99, "device": "cpu"}
     small.train(run := tmp_path / "run", options)

@@ -81,7 +81,7 @@ def test_the_chief_gives_up_at_its_deadline(tasks, graph, tmp_path):
     assert f"Gave up on ps 0 ({tasks.address['ps0']})" in done.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_server_does_not_wait_for_a_frozen_chief_for_good(tasks, graph, tmp_path):
     ps = tasks.serve("ps0", wait=15)
     options = graph | {"steps": 10**6, "log_every": 1000, "heartbeat_file": tmp_path / "alive"}

@@ -131,7 +131,7 @@ def test_the_shell_completes_commands_jobs_and_flags(line, offered):
     assert done.stdout.split() == offered.split()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_listing_is_a_job_that_keeps_the_promise(tmp_path):
     [listing] = blocks(DOCS / "guides/own-jobs.md", "python")
     (job := tmp_path / "job.py").write_text(listing)

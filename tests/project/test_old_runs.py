@@ -108,7 +108,7 @@ print(json.dumps(list(answers.values()), default=bytes.decode))
 """
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_saved_models_answer_alike_in_a_process_without_trainshed(finished, tmp_path):
     names = ("gpt-lm", "char-rnn", "gpt-finetune", "seq2seq", "gcn", "graphsage")
     runs = gpt, rnn, classifier, translator, *graphs = [finished(f"format-1/{n}") for n in names]

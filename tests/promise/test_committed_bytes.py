@@ -23,7 +23,7 @@ AS_RELEASED = {
     "gpt-finetune:lora": "68299c48856367a02a87476d0fb7c01083c3fb7aafba580f789d68e28cf36cda",
     "gpt-lm:chat": "781a9e7d6e6ada93c9556e2b6be661bbe9a0c0c322ad439846a0b5cb36ef4a28",
 }
-_IN_CI = ("gpt-lm:chat", "gpt-lm:dpo")
+_IN_CI = ("gpt-lm:dpo",)
 JOBS = [
     pytest.param(name, marks=[pytest.mark.slow] * (name not in ("gpt-lm", "deepwalk")))
     for name in NAMES
@@ -57,7 +57,7 @@ def test_with_no_limit_on_a_row_the_first_losses_are_too(job, tmp_path):
     assert_first_losses(job, tmp_path / "run")
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @needs_kernels
 @pytest.mark.parametrize("name", AS_RELEASED)
 def test_the_earlier_reading_gives_the_released_bytes(name, tmp_path, monkeypatch):

@@ -75,7 +75,7 @@ def test_a_log_that_grows_while_it_is_read_is_taken_up_to_a_whole_line(
     assert recorded["sha256"] == hashlib.sha256(whole.encode()).hexdigest()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("job", ["lightgcn", "deepwalk"])
 def test_rows_that_arrive_during_training_reach_no_score(job, tmp_path):
     rows = [f"u{n % 23},i{n * n % 97},{n}\n" for n in range(200)]

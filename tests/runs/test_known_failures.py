@@ -28,7 +28,7 @@ def stopped(run, options, step, **more):
     return run
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_resume_seeks_to_the_right_batch_of_several_files(tmp_path, monkeypatch, placement):
     """On an epoch's end and inside the third, without asking for any earlier batch."""
     from trainshed.jobs.gpt_lm.job import GptLm

@@ -163,6 +163,7 @@ def test_a_tracker_that_is_down_changes_no_byte(graph, unbroken, tmp_path, monke
     assert "hunter2" not in done.stdout + done.stderr + json.dumps(manifest(tmp_path / "run"))
 
 
+@pytest.mark.thorough
 @pytest.mark.long
 @pytest.mark.services
 def test_one_run_is_one_mlflow_run_whose_curves_never_double_back(experiment, proxy, tmp_path):

@@ -64,7 +64,7 @@ def test_so_does_that_of_a_run_that_was_never_restarted(unbroken, tmp_path):
         replayed(run, tmp_path / "scratch", (50, None))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_flags_that_change_the_arithmetic_are_ignored_and_dumps_are_not(tmp_path):
     flags = f"--xla_cpu_enable_fast_math=true --xla_cpu_max_isa=AVX2 --xla_dump_to={tmp_path}/dump"
     env = {"XLA_FLAGS": flags, "TF_XLA_FLAGS": "--tf_xla_auto_jit=2", "NUMBA_OPT": "0"}

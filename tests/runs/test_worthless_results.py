@@ -110,7 +110,7 @@ def test_nodes_that_a_run_knows_nothing_about_get_no_prediction(halves, tmp_path
     assert (lone, [row[1] in ("a", "b") for row in others]) == (["x", "", "nan"], [True, True])
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_several_labels_a_row_are_learnt_and_predicted_beside_an_id(tmp_path):
     colors = ["red", "blue", "green"]
     chosen = [[c for bit, c in enumerate(colors) if n >> bit & 1] for n in range(160)]

@@ -150,7 +150,7 @@ def tenfold(scratch: Path) -> Rows:
 
 def search(scratch: Path) -> Rows:
     edges = write_edges(scratch / "edges.csv", random_edges(100_000, 1_000_000, 0))
-    fresh("deepwalk", scratch, f"--data={edges}", "--preset=fast", "--spectral=5")
+    fresh("deepwalk", scratch, f"--data={edges}", "--preset=fast")
     for words in (["neighbors"], ["recommend"], ["recommend", "--approximate"]):
         (out := scratch / "top.tsv").unlink(missing_ok=True)
         measured = measure(*TRAINSHED, *words, scratch / "run", "--all", f"--out={out}")

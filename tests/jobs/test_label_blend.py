@@ -12,8 +12,9 @@ import trainshed as ts
 from support.jobs import build_job, initialised
 from trainshed.contract.file_options import NodePredictOptions
 from trainshed.data import portable
+from trainshed.data.graphs.graph import Graph
 from trainshed.errors import InputError, UsageError
-from trainshed.jobs.common.graph.label_blend import fit_weights, linear_outputs
+from trainshed.jobs.common.graph.label_blend import Known, LabelBlend, fit_weights, linear_outputs
 from trainshed.jobs.common.graph.likelihoods import OneClass, OneNumber, SeveralClasses
 from trainshed.jobs.graphsage.options import SagePredictOptions
 
@@ -89,6 +90,29 @@ def test_even_an_untrained_model_is_as_good_as_propagation_and_reads_no_test_lab
 
     lied_to = ring_job(name, tmp_path / "b", (GROUPS + (PARTS == "test")) % 3)
     assert predicted(lied_to, model, tmp_path) == predicted(job, model, tmp_path)
+
+
+def test_self_training_learns_the_features_that_no_labelled_node_has():
+    """Nodes 2 to 39 hang on a labelled node. The rest have no edge, and share a word with them."""
+    classes, nodes = np.arange(NODES) % 2, np.arange(NODES)
+    graph = Graph.from_edges(list(map(str, nodes)), nodes[2:40], classes[2:40], None, False)
+    words = scipy.sparse.csr_array(
+        np.eye(22, dtype="f")[np.where(nodes < 2, nodes, 2 + nodes % 20)]
+    )
+    train, val = (Known(own, np.eye(2)[classes[own]]) for own in (nodes[:2], nodes[30:50]))
+    answers = LabelBlend(graph, train, val, OneClass(), words).of_all(np.zeros((NODES, 2), "f"))
+    assert (answers(nodes[50:]).argmax(axis=1) == classes[50:]).all()
+
+
+@BOTH
+@pytest.mark.parametrize("labels", [GROUPS, HEIGHTS.round(2)], ids=["classes", "numbers"])
+def test_the_labels_are_read_once_and_a_tie_of_classes_goes_to_the_later_step(
+    name, labels, tmp_path, messages
+):
+    rows = [(n, n % 7 + 0.5, n % 5 + 0.5) for n in range(NODES)]
+    job = ring_job(name, tmp_path, labels, features=write(tmp_path / "features", rows))
+    assert messages.text.count(f"Read {tmp_path / 'labels'}:") == 1
+    assert job.selection().later_wins_ties == (labels is GROUPS)
 
 
 def test_validation_labels_are_not_spread(placement, tmp_path):

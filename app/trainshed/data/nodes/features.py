@@ -15,13 +15,12 @@ import pyarrow.compute as pc
 import scipy.sparse
 from safetensors.numpy import load_file
 
-from trainshed.contract.graph_options import GraphOptions
 from trainshed.data.graphs.graph import save_arrays
-from trainshed.data.nodes.labels import LABEL_COLUMNS, Labels, is_linqs, is_number, read_labels
+from trainshed.data.nodes.labels import LABEL_COLUMNS, Labels, is_linqs, is_number
 from trainshed.data.nodes.node_ids import number_ids
 from trainshed.data.nodes.node_index import NODE_COLUMNS, NodeIndex, once_each
-from trainshed.data.nodes.numbers import Numbers, read_numbers
-from trainshed.data.readers.inputs import Input, input_of
+from trainshed.data.nodes.numbers import Numbers
+from trainshed.data.readers.inputs import Input
 from trainshed.data.readers.matrix_files import matrix_format, read_matrix
 from trainshed.data.readers.records import has_records
 from trainshed.data.readers.table import Table, strings
@@ -40,13 +39,13 @@ _LINE_WITH_A_PAIR = re.compile(r"^(?!#)(\S*[ \t]+)?(qid:\S+[ \t]+)?\d+:\S", re.M
 _NOT_A_PAIR = re.compile(r"#.*|qid:\S+|^\s*[^\s:#]+(?![^\s#])")
 
 
-def read_user_features(options: GraphOptions, ids: list[str], task: str | None) -> Features:
-    """The labels that `task` learns must not be among them."""
-    features = read_features(source := input_of(options, "features"), ids)
-    if task == "classes" and options.labels:
-        require_no_label_column(features, read_labels(input_of(options, "labels"), ids), source)
-    if task == "regression" and options.labels:
-        require_no_number_column(features, read_numbers(input_of(options, "labels"), ids), source)
+def read_user_features(source: Input, ids: list[str], learnt: Labels | Numbers | None) -> Features:
+    """What the model is to learn must not be among them."""
+    features = read_features(source, ids)
+    if isinstance(learnt, Numbers):
+        require_no_number_column(features, learnt, source)
+    elif learnt:
+        require_no_label_column(features, learnt, source)
     return features
 
 

@@ -10,11 +10,7 @@ from trainshed.data.graphs.read.graph_files import described_graph
 from trainshed.data.graphs.read.held_links import HeldLinks
 from trainshed.data.graphs.read.periods import edges_to_test
 from trainshed.data.graphs.schema import Schema, relations_of
-from trainshed.data.nodes.features import (
-    read_features,
-    require_no_label_column,
-    require_no_number_column,
-)
+from trainshed.data.nodes.features import read_user_features
 from trainshed.data.nodes.labels import Labels, read_labels
 from trainshed.data.nodes.numbers import Numbers, read_numbers, task_of
 from trainshed.data.nodes.splits import read_split
@@ -62,12 +58,7 @@ def node_counts(options: GraphOptions, ids: list[str]) -> Counts:
     labels = _labels(options, ids) if options.labels else None
     counts = label_counts(labels)
     for source in inputs_of(options, "features"):
-        features = read_features(source, ids)
-        counts["features"] = features.shape[1]
-        if isinstance(labels, Numbers):
-            require_no_number_column(features, labels, source)
-        elif labels:
-            require_no_label_column(features, labels, source)
+        counts["features"] = read_user_features(source, ids, labels).shape[1]
     for source in inputs_of(options, "split"):
         sizes = map(len, read_split(source, ids))
         log.info("%s: %d nodes to train on, %d to validate on and %d to test on.", source, *sizes)

@@ -67,7 +67,8 @@ class Gcn(GraphJob):
             task = task_of(input_of(o, "labels"), self.ids)
             o = options.replace(task=task).suited_to_task(workspace.unset)
         self.node_axes = {"layer0.weight": 0} if feature_type(o) == "adjacency" else {}
-        features = saved_features(o, self.graph, workspace)
+        files = LabelFiles(o, self.ids, self.ancestors)
+        features = saved_features(o, self.graph, files, workspace)
         adjacency = normalized_adjacency(self.graph)
         self._widths = [features.shape[1], *widths(o.hidden), o.dim]
 
@@ -78,7 +79,7 @@ class Gcn(GraphJob):
         if o.learns_labels:
             self.labels = None  # a probe of labels that were trained on would flatter
             kind = NodeNumbers if o.task == "regression" else NodeClasses
-            self.targets = kind(LabelFiles(o, self.ids, self.ancestors), given, workspace)
+            self.targets = kind(files, given, workspace)
             self.task = Supervised(self.targets, o.dim)
             o = o.replace(blend=self.targets.blends(o.blend, self.graph))
             self._blend = self.targets.blend(self.graph, given) if o.blend else None
@@ -298,11 +299,13 @@ def _rows(h: Tensor, roots: Tensor | None) -> Tensor:
     return h if roots is None else gather(h, roots)
 
 
-def saved_features(options: GcnOptions, graph: Graph, workspace: Workspace) -> Features:
+def saved_features(
+    options: GcnOptions, graph: Graph, files: LabelFiles, workspace: Workspace
+) -> Features:
     """They are kept with the run: vectors are computed from them, not stored in parameters."""
 
     def write(path: Path) -> None:
-        save_features(path, make_features(options, graph))
+        save_features(path, make_features(options, graph, files))
 
     return load_features(workspace.asset(FEATURES_FILE, write))
 
@@ -318,10 +321,11 @@ def normalized_adjacency(graph: Graph) -> Any:
     return scipy.sparse.csr_array(scale @ looped @ scale, dtype=np.float32).sorted_indices()
 
 
-def make_features(options: GcnOptions, graph: Graph) -> Features:
+def make_features(options: GcnOptions, graph: Graph, files: LabelFiles) -> Features:
     kind = feature_type(options)
     if kind == "attribute":
-        features = read_user_features(options, graph.ids, options.task)
+        learnt = files.of_task(options.task)
+        features = read_user_features(input_of(options, "features"), graph.ids, learnt)
     else:
         level = logging.WARNING if options.features else logging.INFO
         log.log(level, "Using %s features, not a file of --features.", kind)

@@ -11,5 +11,5 @@ def inspect(options: GraphsageOptions, workspace: Workspace) -> Counts:
         return inspect_graph(options, workspace)
     nodes = Nodes(options, workspace)
     features = {"features": nodes.inputs.fields[0].shape[1]} if nodes.inputs.fields else {}
-    labels = nodes.read_numbers() if nodes.task == "regression" else nodes.read_labels()
+    labels = nodes.learnt
     return graph_counts(nodes.graph) | label_counts(labels) | features

@@ -84,7 +84,7 @@ class Sage(GraphJob):
         return self.nodes.read_log()
 
     def read_labels(self) -> Labels | None:
-        return self.nodes.read_labels()
+        return self.nodes.labels
 
     @cached_property
     def graph(self) -> Graph:
@@ -116,13 +116,14 @@ class EulerLabels(LabelFiles):
         super().__init__(job.options, job.ids, job.ancestors)
         self._nodes = job.nodes
 
+    @cached_property
     def labels(self) -> Labels:
-        labels = self._nodes.read_labels()
-        assert labels
-        return labels
+        assert self._nodes.labels
+        return self._nodes.labels
 
+    @cached_property
     def numbers(self) -> Numbers:
-        return self._nodes.read_numbers()
+        return self._nodes.numbers
 
     def split(self, labelled: Array) -> Split | None:
         o = self.options

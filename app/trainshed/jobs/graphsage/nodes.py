@@ -71,7 +71,8 @@ class Nodes:
     def euler(self) -> EulerGraph | None:
         return euler_input(self._options, ("feature_slot", "label_slot", "valid_types"))
 
-    def read_labels(self) -> Labels | None:
+    @cached_property
+    def labels(self) -> Labels | None:
         o = self._options
         if o.labels:
             return read_labels(input_of(o, "labels"), self.ids)
@@ -80,12 +81,17 @@ class Nodes:
         assert self.euler
         return _slot_labels(self.euler, o.label_slot)
 
-    def read_numbers(self) -> Numbers:
+    @cached_property
+    def numbers(self) -> Numbers:
         o = self._options
         if o.labels or o.label_slot is None:
             return read_numbers(input_of(o, "labels"), self.ids)
         assert self.euler
         return _slot_numbers(self.euler, o.label_slot)
+
+    @property
+    def learnt(self) -> Labels | Numbers | None:
+        return self.numbers if self.task == "regression" else self.labels
 
     def read_log(self) -> Log | None:
         return self._read_graph.log
@@ -115,7 +121,8 @@ class Nodes:
     def _fields(self) -> list[Features]:
         o = self._options
         if o.features:
-            return [read_user_features(o, self.ids, self.task)]
+            learnt = self.learnt if o.labels and self.task else None
+            return [read_user_features(input_of(o, "features"), self.ids, learnt)]
         if self.euler and o.feature_slot is not None:
             return [self.euler.floats(o.feature_slot)]
         flag = "--feature-slot" if self.euler else "--features"

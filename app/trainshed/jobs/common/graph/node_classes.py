@@ -45,11 +45,13 @@ class NodeClasses(NodeTargets):
 
     @property
     def _selection(self) -> Selection:
-        return Selection("val_f1" if self.is_multilabel else "val_accuracy", higher_is_better=True)
+        """A few nodes may all be right long before the model has finished learning."""
+        metric = "val_f1" if self.is_multilabel else "val_accuracy"
+        return Selection(metric, True, later_wins_ties=self._files.options.reading >= 3)
 
-    @cached_property
+    @property
     def _labels(self) -> Labels:
-        return self._files.labels()
+        return self._files.labels
 
     def _description(self) -> dict[str, Any]:
         return {"classes": self._labels.classes, "multilabel": self._labels.is_multilabel}

@@ -27,9 +27,9 @@ class NodeNumbers(NodeTargets):
 
     width, likelihood, _selection = 1, OneNumber(), Selection("val_rmse", higher_is_better=False)
 
-    @cached_property
+    @property
     def _labels(self) -> Numbers:
-        return self._files.numbers()
+        return self._files.numbers
 
     @cached_property
     def _values(self) -> Array:

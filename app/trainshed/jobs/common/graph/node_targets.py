@@ -64,11 +64,18 @@ class LabelFiles:
         self.options, self.ids, self.ancestors = options, ids, ancestors
         self.path = options.labels or options.data[0]
 
+    @cached_property
     def labels(self) -> Labels:
         return read_labels(input_of(self.options, "labels"), self.ids)
 
+    @cached_property
     def numbers(self) -> Numbers:
         return read_numbers(input_of(self.options, "labels"), self.ids)
+
+    def of_task(self, task: str | None) -> Labels | Numbers | None:
+        if task == "regression":
+            return self.numbers
+        return self.labels if task == "classes" else None
 
     def split(self, labelled: Array) -> Split | None:
         """None if the user leaves it to chance."""

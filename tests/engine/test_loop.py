@@ -113,9 +113,11 @@ def test_too_large_a_model_is_refused_before_it_is_made(placement):
         Parameters(Huge(), placement)
 
 
-@pytest.mark.parametrize(("later_wins_ties", "best_step"), [(False, 2), (True, 4)])
-def test_a_tie_may_move_the_best_step_but_never_renews_patience(later_wins_ties, best_step):
-    accuracies = iter([0.5, 1, 1, 1, 0.9])
+@pytest.mark.parametrize(
+    ("ties", "best_step"), [((False,), 2), ((False, 0.15), 2), ((True,), 4), ((True, 0.15), 5)]
+)
+def test_a_tie_may_move_the_best_step_but_never_renews_patience(ties, best_step):
+    accuracies = iter([0.5, 1, 1, 1, 0.9, 0.8])
 
     class Job:
         options = find_job("gcn").resolve({"data": "x"})
@@ -124,9 +126,9 @@ def test_a_tie_may_move_the_best_step_but_never_renews_patience(later_wins_ties,
             def scores(model):
                 return {"val_accuracy": next(accuracies)}
 
-            return Selection("val_accuracy", True, scores, later_wins_ties)
+            return Selection("val_accuracy", True, scores, *ties)
 
     evaluator, progress = Evaluator(Job(), None), Progress()
-    for progress.step in range(1, 6):
+    for progress.step in range(1, 7):
         evaluator.update_best(progress)
-    assert (progress.best_step, progress.evaluations_since_best) == (best_step, 3)
+    assert (progress.best_step, progress.evaluations_since_best) == (best_step, 4)

@@ -36,6 +36,7 @@ class Selection:
     higher_is_better: bool
     scores: Callable[[Model], Mapping[str, float]] | None = None  # a cheap part of `evaluate`
     later_wins_ties: bool = False  # for a score that stops rising before the model stops learning
+    tie_margin: float = 0  # for a noisy score: one that is this close behind the best ties with it
 
 
 @dataclass(frozen=True)

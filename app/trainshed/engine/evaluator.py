@@ -38,14 +38,15 @@ class Evaluator:
         if best is None:  # a stored run that has begun to choose goes on as it began
             self._require_no_test_score(self.selection.metric)
             return math.isfinite(score)
-        if score == best:
-            return self.selection.later_wins_ties
-        return score > best if self.selection.higher_is_better else score < best
+        gain = score - best if self.selection.higher_is_better else best - score
+        return gain > 0 or (self.selection.later_wins_ties and -gain <= self.selection.tie_margin)
 
     def update_best(self, progress: Progress) -> None:
-        before = progress.best_score
+        assert self.selection
+        before, better = progress.best_score, max if self.selection.higher_is_better else min
         if self.beats_best(progress):
-            progress.best_step, progress.best_score = progress.step, self._selection_score(progress)
+            progress.best_step, score = progress.step, self._selection_score(progress)
+            progress.best_score = score if before is None else better(before, score)
         has_improved = progress.best_score != before
         progress.evaluations_since_best = 0 if has_improved else progress.evaluations_since_best + 1
         progress.selection_step = progress.step

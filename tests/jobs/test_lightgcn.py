@@ -8,6 +8,7 @@ from support import clicks
 from support.jobs import build_job, initialised
 from trainshed.errors import InputError, UsageError
 from trainshed.jobs.common.graph.added_rules import graph_filter
+from trainshed.jobs.lightgcn.temperature import log_communities
 from trainshed.scoring.low_rank import ridge
 
 
@@ -77,6 +78,27 @@ def test_an_epoch_has_as_many_steps_on_ten_times_the_pairs(tmp_path):
         job = build_job("lightgcn", tmp_path / f"{users}", data=str(log), negatives=5)
         assert job._epochs.steps == 20
     assert len(job.batch(0, 0)["candidates"]) == 5700 + 3 * 5
+
+
+@pytest.mark.parametrize(
+    ("islands", "size", "given", "temperature"),
+    [
+        (1, 12, {}, 0.22),
+        (10, 12, {}, 0.12),
+        (10, 3, {}, 0.22),
+        (10, 12, {"temperature": 0.22}, 0.22),
+    ],
+)
+def test_the_softmax_is_sharper_for_many_communities_that_are_well_linked(
+    islands, size, given, temperature, tmp_path
+):
+    (log := tmp_path / "log.txt").write_text(
+        "".join(f"u{n}-{user} i{n}-{item}\n" for n, user, item in np.ndindex(islands, size, size))
+    )
+    job = build_job("lightgcn", tmp_path, data=str(log), valid_share=0, **given)
+    found = log_communities(job.graph, job._pairs[0][:, 0], seed=0)
+    assert found == pytest.approx(np.log(islands), abs=1e-5)
+    assert job.options.temperature == temperature
 
 
 LOG = """user,item,event,time
@@ -184,8 +206,16 @@ def test_items_that_are_held_out_whole_are_scored(tmp_path):
     assert not job.graph.degrees[job.held["test"][:, 1]].any()
     baseline = job.baselines()["cold_recall_20"]
     assert (baseline.name, *baseline.others) == ("attribute cosine", "popularity")
-    assert run.metrics["cold_recall_20"] > baseline.value > baseline.others["popularity"]
+    assert baseline.value > baseline.others["popularity"]
+    # The cosine cannot tell which tag matters, so it must be given little weight.
+    assert run.metrics["cold_recall_20"] > baseline.value + 0.1
     assert run.evaluate() == run.metrics
+
+
+def test_the_cosine_takes_over_where_the_fit_knows_nothing(tmp_path):
+    job = build_job("lightgcn", tmp_path, **described("relation", tmp_path))
+    noise = np.random.default_rng(0).normal(size=(2, len(job.ids), 8)).astype("f")
+    assert job._cold._cosine_share(*noise, job._cold._directions(8, 0), job.options) >= 0.75
 
 
 def test_of_the_items_with_no_click_a_user_is_offered_their_own_kind_first(tmp_path):

@@ -41,9 +41,10 @@ from trainshed.jobs.common.graph.graph_job import GraphJob
 from trainshed.jobs.common.graph.link_scores import LinkScores, ranked
 from trainshed.jobs.common.graph.node_search import LinkFunction
 from trainshed.jobs.common.graph.priors import Priors
-from trainshed.jobs.lightgcn.cold_items import COLD_METRICS, ColdItems
+from trainshed.jobs.lightgcn.cold_items import COLD_METRICS, ColdItems, links_to
 from trainshed.jobs.lightgcn.inputs import read_inputs
 from trainshed.jobs.lightgcn.options import LightgcnOptions
+from trainshed.jobs.lightgcn.temperature import suited_temperature
 from trainshed.kernels import host
 from trainshed.nn.initializers import normal
 from trainshed.nn.skipgram import softplus
@@ -79,6 +80,9 @@ class Lightgcn(GraphJob):
         if "batch_size" in workspace.unset:
             size = max(options.batch_size, math.ceil(self._graph.edges / _STEPS_AN_EPOCH))
             self.options = options.replace(batch_size=size)
+        if workspace.is_new and "temperature" in workspace.unset and not options.init:
+            given = options.temperature, self._graph, self._pairs[0][:, 0], options.seed
+            self.options = self.options.replace(temperature=suited_temperature(*given))
         self.fit_to_parent(ignored=["features"] if options.counts else ["features", "weights"])
         self._epochs = Epochs(self._graph.edges, self.options)
         groups = self._epochs.shard_size / (options.group_size or math.inf)
@@ -99,10 +103,9 @@ class Lightgcn(GraphJob):
         if (count := max(1, round(o.hold_out_items * len(items)))) >= len(items):
             raise UsageError("--hold-out-items leaves no item that has attributes to train on.")
         held = generator(o.seed, "items").permutation(items)[:count]
-        edges = np.column_stack([graph.sources(), graph.neighbors])
-        pairs = edges[np.isin(graph.neighbors, held)]
+        pairs = links_to(held, graph)
         log.info("Held out %s items, with all their %s links.", f"{count:,}", f"{len(pairs):,}")
-        return np.asarray(pairs)
+        return pairs
 
     @cached_property
     def links(self) -> LinkScores | None:
@@ -117,7 +120,7 @@ class Lightgcn(GraphJob):
     @cached_property
     def _cold(self) -> ColdItems | None:
         is_kept = (self._workspace.assets / FEATURES_FILE).exists()
-        return ColdItems(self._attributes, self.graph) if is_kept else None
+        return ColdItems(self._attributes, self.graph, self.schema) if is_kept else None
 
     def parameters(self) -> dict[str, Param]:
         return {"embeddings": Param((self._graph.nodes, self.options.dim), normal(0.1))}
@@ -268,9 +271,8 @@ class Lightgcn(GraphJob):
 
     def link_function(self, model: Model) -> LinkFunction:
         [outputs] = model.run(self.forward, [{}])
-        o, function = self.options, self._by_weight(outputs["whole"], "whole")
-        chosen = function(self._rule_weight(outputs))
-        return self._cold.completed(chosen, o.dim, o.seed) if self._cold else chosen
+        chosen = self._by_weight(outputs["whole"], "whole")(self._rule_weight(outputs))
+        return self._cold.completed(chosen, self.options) if self._cold else chosen
 
     @cached_property
     def _validation(self) -> LinkScores:
@@ -283,8 +285,11 @@ class Lightgcn(GraphJob):
         return Priors(self.graph, self.schema)
 
     def selection(self) -> Selection | None:
-        validates = len(self.held["val"])
-        return Selection("val_recall_20", True, self._validate) if validates else None
+        """The best of many noisy scores is mostly luck, and the last steps have settled."""
+        if not (pairs := len(self.held["val"])):
+            return None
+        noise = 0.5 / math.sqrt(pairs)  # the most that the standard error of a share can be
+        return Selection("val_recall_20", True, self._validate, self.options.reading >= 3, noise)
 
     def _validate(self, model: Model, *, is_final: bool = False) -> dict[str, float]:
         """Steps are compared at the rule's usual weight, which saves a search at each."""
@@ -296,7 +301,7 @@ class Lightgcn(GraphJob):
     @cached_property
     def _cold_ranking(self) -> TopRanking | None:
         asked = self.links.held.asked if self.links else self.held["test"]
-        return self._cold.ranking(asked, self.schema, self.options.seed) if self._cold else None
+        return self._cold.ranking(asked, self.options.seed) if self._cold else None
 
     def evaluate(self, model: Model) -> dict[str, float]:
         scores = super().evaluate(model)

@@ -13,10 +13,13 @@ from trainshed.errors import UsageError
 class LightgcnOptions(GraphOptions):
     cannot_use = ("precision", "split", "meta", "node_types", "edge_types", "directed")
     inherited = ("dim", "layers", "loss")
+    followed = ("temperature",)
 
     layers: int = option(2, "Rounds of averaging over the graph.", ge=0, le=16)
     loss: Literal["softmax", "pairwise"] = option("softmax", "pairwise is the paper's BPR.")
-    temperature: float = option(0.22, "Divides the softmax's cosines.", gt=0)
+    temperature: float = option(
+        0.22, "Divides the softmax's cosines. Less by default in a log of many communities.", gt=0
+    )
     negatives: int = option(1024, "Items drawn for each group of pairs.", ge=1, le=65_536)
     group_size: int = option(
         2048, "Pairs that share their negatives, in at most 16 groups; 0 is a whole shard.", ge=0

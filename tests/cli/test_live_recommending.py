@@ -93,6 +93,7 @@ def test_one_id_is_answered_without_tensorflow(run, tmp_path):
         "\ufeffitem:1\r\n\r\nitem:2\r\n3\r\n",
         "item_id\n1.0\n2.0\n3.0\n",
         "title,price,product_id\nA hat,9,1\nA cap,8,2\nA fez,7,3\n",
+        "item_id,title,price\n1,A hat,\n2,A cap,8\n3,A fez,7\n",
         '{"item": 1}\n{"item": 2}\n{"item": 3}\n',
     ],
 )

@@ -46,6 +46,12 @@ def test_the_task_follows_from_the_labels(label, task, tmp_path):
     assert task_of(saved(tmp_path, [f"{n},{label(n)}" for n in range(30)]), IDS) == task
 
 
+def test_a_gap_in_the_first_row_does_not_hide_the_header(tmp_path):
+    lines = ["id,price", "n0,", *(f"n{n},{n}.5" for n in range(1, 5))]
+    found = read_numbers(saved(tmp_path, lines), [f"n{n}" for n in range(5)])
+    assert found.values.tolist() == [1.5, 2.5, 3.5, 4.5]
+
+
 def test_a_confidence_beside_a_class_is_not_taken_for_the_label(tmp_path):
     lines = ["node,class,score", *(f"{n},{n % 3},{n / 31}" for n in range(30))]
     assert task_of(saved(tmp_path, lines), IDS) == "classes"

@@ -99,6 +99,10 @@ def head_of_ids(table: Table, names: Collection[str], gaps: Collection[str] = ()
             return _below(table, number)
     top = _with_gaps_filled(top, gaps)
     titles = _title_rows(top)
+    if "" in gaps:  # a row whose last cells are empty is short, and says nothing of the header
+        above, below = top[: titles or 1], top[titles or 1 :]
+        full = [row for row in below if len(row) >= len(above[-1])]
+        top = above + full if 2 * len(full) > len(below) else top
     # The last title is the header if it is as wide as a row, or lacks only R's row names.
     if titles and 0 <= len(top[titles]) - len(top[titles - 1]) <= _has_row_names(top[titles:]):
         return _below(table, titles - 1)

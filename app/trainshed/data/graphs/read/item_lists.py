@@ -31,7 +31,7 @@ def read_item_list(
         spaced = [line for line in lines if re.search(r"[\s,;|]", line)]
         if (len(lines) < 2 and not spaced) or (find(strings(spaced)) >= 0).any():
             return _for_everyone(strings(lines))  # ids may hold spaces and commas
-    table = read_ids(source, {*header_signs(source, types)[0], *_ID_NAMES, "rank"})
+    table = read_ids(source, {*header_signs(source, types)[0], *_ID_NAMES, "rank"}, gaps=[""])
     if table.width == 1:  # a first id that is unlike the others passes for a header
         titles = strings(table.header or [])
         return _for_everyone(pa.concat_arrays([titles.filter(find(titles) >= 0), table.cells(0)]))

@@ -64,6 +64,13 @@ def test_new_ids_start_from_their_neighbours_and_the_length_fits_the_change(pare
     np.testing.assert_array_equal(new["item:101"], old["item:1"])  # by way of user 43
 
 
+@pytest.mark.thorough
+def test_an_update_of_graphsage_slows_down_as_much_as_it_shortens(tmp_path):
+    first = train("graphsage", tmp_path, "a", YESTERDAY, steps=1)
+    update = train("graphsage", tmp_path, "b", YESTERDAY, steps=1, init=first.path)
+    assert update._trained.job.options.lr == pytest.approx(0.05 * first._trained.job.options.lr)
+
+
 def test_the_parent_is_known_by_its_fingerprint_and_not_its_path(parent, tmp_path):
     def update(day, init, **more):
         return train("deepwalk", tmp_path, day, TODAY, init=init, **more)

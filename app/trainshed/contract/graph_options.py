@@ -36,6 +36,9 @@ class GraphOptions(FileOptions, Options):
     followed: ClassVar[tuple[str, ...]] = ()
     """Those that `--init` sets unless they are given."""
 
+    updates_gently: ClassVar[bool] = False
+    """Whether the learning rate of an update shrinks as much as its length does."""
+
     labels: str | None = option(None, "A node and its labels on each line.", Role.INPUT)
     features: str | None = option(None, "A row of features for each node.", Role.INPUT)
     split: str | None = option(None, "A node and train, val or test on each line.", Role.INPUT)

@@ -10,6 +10,8 @@ from trainshed.jobs.common.graph.sage_options import SageOptions
 
 
 class GraphsageOptions(SageOptions, LabelOptions):
+    updates_gently = True  # each step moves every node's vector
+
     task: Literal["classes", "regression"] | None = option(
         None, "What to learn from labels. Default: what they hold."
     )

@@ -141,7 +141,8 @@ class Ancestors:
         """A length and rate that fit the change. A model may ignore "weights" or "features"."""
         unset, changes = self._workspace.unset, dict(self._own.changes(self._parent, ignored))
         share = min(1, max(_SHORTEST, _LENGTH_FOR_CHANGE * sum(changes.values())))
-        suited = {"lr": float(f"{options.lr * math.sqrt(share):.2g}")} if "lr" in unset else {}
+        lr = options.lr * (share if options.updates_gently else math.sqrt(share))
+        suited = {"lr": float(f"{lr:.2g}")} if "lr" in unset else {}
         if "steps" in unset and "epochs" in unset:
             suited["epochs"] = float(f"{options.epochs * share:.2g}")
         shares = [f"{own:.1%} of the {name}" for name, own in changes.items() if own]

@@ -75,3 +75,9 @@ class TextPredictOptions(FilePredictOptions):
 class NodePredictOptions(FilePredictOptions):
     header: bool = option(False, "Start with a line that names the columns.")
     probabilities: bool = option(False, "Write a header, and a column for each class.")
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _one_file(cls, value: Any) -> Any:
+        """Other graph jobs take a list."""
+        return value[0] if isinstance(value, list) and len(value) == 1 else value

@@ -33,10 +33,10 @@ def log_communities(graph: Graph, users: Array, seed: int) -> float:
     degrees = np.maximum(1, graph.degrees)
     entries = 1 / degrees[graph.neighbors], graph.neighbors, graph.offsets
     step = scipy.sparse.csr_array(entries, (graph.nodes,) * 2, dtype=np.float32)
-    reached = np.zeros((graph.nodes, _WALKS), np.float32)
+    reached: Array = np.zeros((graph.nodes, _WALKS), np.float32)
     reached[generator(seed, "communities").choice(users, _WALKS), np.arange(_WALKS)] = 1
     for _ in range(_HOPS):
         reached = host.sparse_product(step, reached)
-    reached *= reached / degrees[:, None].astype(np.float32)
+    reached = np.square(reached) / degrees[:, None].astype(np.float32)
     lifts = graph.edges * reached.sum(axis=0, dtype=float)
     return float(portable.log(lifts).mean())

@@ -150,7 +150,7 @@ class Rows:
     def _room(self, groups: list[Array]) -> int:
         """Twice the usual number of entries, or a power of four times that, for few shapes."""
         usual = 2 * math.ceil(len(groups[0]) * self._degrees.mean())
-        needed = max(usual, *(self._degrees[nodes].sum() for nodes in groups))
+        needed = max(usual, *(int(self._degrees[nodes].sum()) for nodes in groups))
         doublings = (math.ceil(needed / usual) - 1).bit_length()
         return int(usual << (doublings + doublings % 2))
 

@@ -130,6 +130,14 @@ def test_a_pair_weighs_by_its_rows_their_events_and_their_age(options, counts, f
     assert job.graph.disliked.tolist() == [[4, 2]]
 
 
+def test_a_split_by_time_does_not_say_that_the_events_are_left_out(tmp_path, messages):
+    rows = (f"{n % 7},{n % 11},view,{1767225600 + n}\n" for n in range(70))
+    (log := tmp_path / "log.csv").write_text(f"user,item,event,time\n{''.join(rows)}")
+    build_job("lightgcn", tmp_path, data=str(log), hold_out=0.1, by_time=True)
+    assert "its events weigh" in messages.text
+    assert "left out the column" not in messages.text
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

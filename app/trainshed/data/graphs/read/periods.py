@@ -27,23 +27,28 @@ _TEST_LAYOUTS = {"weighted": "edgelist"} | {same: same for same in ("edgelist", 
 
 def training_inputs(options: GraphOptions) -> list[Input]:
     """`--data`, to be read as if it ended where the test period begins."""
-    tries_times, events = options.reading >= 3 and options.half_life != "never", options.events()
+    tries_times = options.reading >= 3 and options.half_life != "never"
     inputs = _inputs(options, "data")
     if not options.by_time:
-        return [replace(s, tries_times=tries_times, event_weights=events) for s in inputs]
+        return [replace(s, tries_times=tries_times) for s in inputs]
     start, later, _ = _latest_of(options, inputs)
     orders = {source.pattern: source.date_order for source, _ in later}
     return [
-        replace(source, before=start, date_order=orders.get(source.pattern), event_weights=events)
+        replace(source, before=start, date_order=orders.get(source.pattern))
         for source in each_table(inputs)
     ]
 
 
 def _inputs(options: GraphOptions, name: str) -> list[Input]:
-    o = options
     return [
-        replace(s, time_column=o.time_column, date_order=o.date_order, min_rating=o.min_rating)
-        for s in inputs_of(o.of_links(), name)
+        replace(
+            source,
+            time_column=options.time_column,
+            date_order=options.date_order,
+            min_rating=options.min_rating,
+            event_weights=options.events() if name == "data" else None,
+        )
+        for source in inputs_of(options.of_links(), name)
     ]
 
 

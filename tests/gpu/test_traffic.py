@@ -19,7 +19,7 @@ FUSED = ("deepwalk", "hetero-walk", "line")  # their batches go up 256 at a time
 # For a step on one GPU: the most kernels, and the most kilobytes of batches. A window
 # of steps may see the batches of two go up, since they are copied ahead.
 BUDGETS = {
-    "bert-finetune": (400, 30),
+    "bert-finetune": (290, 20),
     "char-rnn": (2000, 65),
     "decgcn": (380, 330),
     "deepwalk": (30, 35),
@@ -32,7 +32,7 @@ BUDGETS = {
     "line": (45, 70),
     "sdne": (65, 300),
     "seq2seq": (700, 30),
-    "text-embed": (400, 80),
+    "text-embed": (290, 25),
 }
 
 

@@ -152,7 +152,7 @@ class Rows:
         usual = 2 * math.ceil(len(groups[0]) * self._degrees.mean())
         needed = max(usual, *(int(self._degrees[nodes].sum()) for nodes in groups))
         doublings = (math.ceil(needed / usual) - 1).bit_length()
-        return usual << (doublings + doublings % 2)
+        return int(usual << (doublings + doublings % 2))
 
 
 def _nodes_by_shard(epochs: Epochs, options: Options, step: int) -> list[Array]:

@@ -144,6 +144,12 @@ def test_a_column_of_numbers_makes_a_regression(header, row, given, second, tmp_
     assert (spread.mean, spread.deviation) == pytest.approx((labels.mean(), labels.std()))
 
 
+@pytest.mark.parametrize("amount", ["1,{n}00.5", "${n}.50", "1 {n}00,50 €", "{n}%"])
+def test_an_amount_as_a_spreadsheet_shows_it_is_refused_by_its_line(amount, tmp_path):
+    with pytest.raises(UsageError, match=r"line 2: the label .* Write it like 0\.5"):
+        dataset(tmp_path, "text\tprice", f"{A}\t{amount}")
+
+
 @pytest.mark.parametrize(
     ("last", "is_total"),
     [("Total\t800", True), ("\t800", True), ("Total\t12", False), ("A big cat.\t800", False)],

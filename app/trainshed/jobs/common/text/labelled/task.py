@@ -32,6 +32,7 @@ _LABELS = (
     *("class", "category", "sentiment", "target", "intent", "topic"),
 )
 _QUANTITY = re.compile(r"(.*[ _])?(score|rating|similarity|relatedness|price|value|amount|age)s?")
+_AMOUNT = re.compile(r"-?[$€£¥]? ?-?\d[\d.,' ]*[$€£¥%]?")  # as a spreadsheet shows it
 _TEXTS = ("text", "sentence", "review", "content")
 _PAIRS = (
     *((f"{word}1", f"{word}2") for word in ("sentence", "question", "text")),
@@ -161,7 +162,11 @@ def _number_column(table: Table, taken: list[int]) -> tuple[int, ...]:
         n: [*filter(label_of, table.sample(n))] for n in range(table.width) if n not in taken
     }
     numeric = [n for n, cells in samples.items() if _are_numbers(cells)]
-    named = [n for n in numeric if names and (names[n] in _LABELS or _QUANTITY.fullmatch(names[n]))]
+    named = [
+        n
+        for n, cells in samples.items()
+        if names and ((n in numeric and names[n] in _LABELS) or _are_amounts(cells, names[n]))
+    ]
     fractions = [
         n for n in numeric if not all(label_of(c).lstrip("-").isdecimal() for c in samples[n])
     ]
@@ -171,6 +176,12 @@ def _number_column(table: Table, taken: list[int]) -> tuple[int, ...]:
 def _are_numbers(cells: Collection[str]) -> bool:
     """A few may be mistakes, which are named when they are read."""
     return sum(bool(NUMBER.fullmatch(cell)) for cell in cells) > 0.9 * len(cells)
+
+
+def _are_amounts(cells: Collection[str], title: str) -> bool:
+    """Under a quantity's name, `$1,200` is meant as a number, and is refused when it is read."""
+    fitting = sum(bool(NUMBER.fullmatch(cell) or _AMOUNT.fullmatch(cell)) for cell in cells)
+    return bool(_QUANTITY.fullmatch(title)) and fitting > 0.9 * len(cells)
 
 
 def _class_column(table: Table, taken: list[int]) -> tuple[int, ...]:
@@ -455,8 +466,8 @@ def _are_too_many(counts: Counter[str]) -> bool:
 
 def _are_quantities(cells: Counter[str], title: str) -> bool:
     """Up to ten numbers, as with stars, are classes. So are more whole ones, but for a name."""
-    has_name = len(cells) > 10 and _QUANTITY.fullmatch(title)
-    return _are_numbers(cells) and bool(has_name or _are_too_many(cells))
+    has_name = len(cells) > 10 and _are_amounts(cells, title)
+    return has_name or (_are_numbers(cells) and _are_too_many(cells))
 
 
 def _classes(table: Table, columns: Columns, tally: _Tally) -> dict[str, int]:

@@ -203,4 +203,4 @@ def test_from_conversations_to_a_chat_with_neither_the_data_nor_the_parent(tmp_p
     trainshed("export", run, format="transformers", dtype="float32")
     assert dtype_in(run / "export/transformers") == "float32"
     trainshed("export", run, format="gguf", out=tmp_path / "served")
-    assert {path.suffix for path in (tmp_path / "served").rglob("*.*")} == {".gguf"}
+    assert {path.suffix for path in (tmp_path / "served").rglob("*.*")} == {".gguf", ".md"}

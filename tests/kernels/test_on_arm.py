@@ -222,7 +222,7 @@ def test_the_products_inner_loops_spill_nothing(source, folder):
         r"^(\.LBB\w+):(.*?)(?=^\.LBB|\Z)", (folder / "listing.s").read_text(), re.M | re.S
     )
     loops = [m[0] for label, text in blocks if (m := re.match(rf".*\s{label}\n", text, re.S))]
-    sums = {loop: set(re.findall(r"fmla\s+(v\d+)\.4s.*\.s\[", loop)) for loop in loops}
+    sums = {loop: set(re.findall(r"fmla\s+(v\d+)\.4s", loop)) for loop in loops}
     tiles = [loop for loop in loops if len(sums[loop]) >= 24]
     assert len(tiles) >= 2
     assert not [loop for loop in tiles if re.search(r"\bst[rpu]|\[(sp|x29)\b", loop)]

@@ -20,8 +20,7 @@ def test_one_identity_gives_one_result(spec, trial, tmp_path, messages):
     assert "no kill crosses" not in messages.text
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("spec", "trial"), on_clusters(quick="gpt-lm"))
+@pytest.mark.parametrize(("spec", "trial"), on_clusters())
 def test_any_hardware_gives_one_result(spec, trial, tmp_path):
     [shown] = Check(
         spec, trial, {"cache_dir": os.environ["TRAINSHED_CACHE_DIR"]}, tmp_path

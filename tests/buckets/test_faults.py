@@ -40,6 +40,7 @@ def problems(folder):
     return run_status.verify(run)[1] if run.exists() else []
 
 
+@pytest.mark.thorough
 def test_lost_requests_lost_answers_and_an_outage_lose_nothing(folder, proxy, graph, unbroken):
     proxy.dropping(requests=7, answers=5)
     small.train(f"{folder.url}/flaky", graph)
@@ -50,6 +51,7 @@ def test_lost_requests_lost_answers_and_an_outage_lose_nothing(folder, proxy, gr
         assert run_status.verify(places.open_run(f"{folder.url}/{name}")) == (3, [])
 
 
+@pytest.mark.thorough
 def test_a_run_is_not_finished_without_its_exports(folder, proxy, graph, unbroken, new_disk):
     proxy.rule = lambda request: setattr(request, "is_dropped", request.matches("vectors.txt"))
     with pytest.raises(BucketDownError):

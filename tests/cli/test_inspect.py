@@ -127,7 +127,7 @@ def words(count):
 TINY = ["--steps=1", "--layers=1", "--width=8", "--heads=1", "--threads=2"]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

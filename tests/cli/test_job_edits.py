@@ -63,7 +63,7 @@ def test_a_mended_call_of_a_helper_and_an_override_that_a_base_class_calls():
     assert not same_training_code(*(job.format("(Base)", "total", n).encode() for n in (1, 2)))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_run_whose_evaluation_failed_finishes_once_that_is_mended(tmp_path):
     job, run = tmp_path / "job.py", tmp_path / "run"
     job.write_text(edit(("outputs[", "output[")))

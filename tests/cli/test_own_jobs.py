@@ -97,7 +97,7 @@ def test_the_files_hash_is_part_of_the_run_and_its_copy_runs_only_if_known(tmp_p
     assert trained.status()["step"] == 9
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_package_offers_a_job_by_entry_point(tmp_path):
     shutil.copy(OWN, tmp_path / "theirs.py")
     (info := tmp_path / "theirs-1.dist-info").mkdir()

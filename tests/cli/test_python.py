@@ -17,7 +17,7 @@ def python(script):
     return done.stdout
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_python_gives_the_command_lines_bytes_and_samples(tmp_path):
     options = small.small_text(tmp_path) | {"steps": 12, "threads": 2}
     trainshed("train", "gpt-lm", out=tmp_path / "command", **options)
@@ -43,7 +43,7 @@ def test_vectors_need_no_tensorflow(unbroken):
     assert run.ids[:2] == ["n0", "n1"]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_tensorflow_that_has_already_run_is_named(graph, tmp_path, placement):
     told = python(
         "import tensorflow as tf, trainshed\n"

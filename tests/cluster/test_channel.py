@@ -132,6 +132,7 @@ def test_strangers_are_turned_away_and_read_nothing(tasks, tmp_path, shared_tmp)
     wait_until(lambda: not list(shared_tmp.glob("*sockets*")), "the sockets to go", 60)
 
 
+@pytest.mark.slow
 @needs_root
 def test_a_local_cluster_needs_no_key_and_no_network(tasks, graph, tmp_path, shared_tmp):
     with closing(Host()) as host:

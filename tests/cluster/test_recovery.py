@@ -17,7 +17,7 @@ from trainshed.errors import PeerLostError
 pytestmark = pytest.mark.long
 
 
-@pytest.mark.parametrize(("spec", "trial"), on_clusters(quick=None))
+@pytest.mark.parametrize(("spec", "trial"), on_clusters())
 def test_killed_and_frozen_tasks_leave_the_result_alone(spec, trial, tasks, tmp_path):
     fixed = {"data": "example", "shards": 4, "threads": 2, "steps": 120}
     options = overlay(trial.options, fixed, {"log_every": 1, "checkpoint_every": 4})

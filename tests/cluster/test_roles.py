@@ -15,7 +15,7 @@ from trainshed.errors import UsageError
 from trainshed.kernels import library
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_tf_config_makes_train_serve_and_servers_exit_with_the_run(
     tasks, graph, tmp_path, unbroken
 ):
@@ -45,7 +45,7 @@ def test_tf_config_makes_train_serve_and_servers_exit_with_the_run(
     assert "already finished" in everyone[1].output
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.skipif(not library.is_available(), reason="every task here runs on the twins")
 def test_the_chief_names_a_worker_that_would_change_the_result(tasks, graph, tmp_path):
     def refusal(**more):

@@ -35,6 +35,7 @@ def compose(image, volumes):
     run("--profile=*", "down", "--volumes", "--timeout=1")
 
 
+@pytest.mark.thorough
 def test_the_cluster_finishes_and_every_training_container_exits(compose, volumes, docker_result):
     compose("--profile=cluster", "up", "--detach", "--no-build", "--pull=never")
 
@@ -56,6 +57,9 @@ def test_the_cluster_finishes_and_every_training_container_exits(compose, volume
     assert result(volumes / "runs/composed") == docker_result
     show = ("exec", "-T", "tensorboard", "python", "-c", SHOW_RUNS)
     wait_until(lambda: "composed/summaries" in compose(*show, code=None), "TensorBoard", pause=2)
+
+
+def test_one_container_trains_as_under_docker_run(compose, docker_result):
     assert docker_result["fingerprint"] in compose("run", "--rm", "train")
 
 

@@ -114,8 +114,7 @@ def ending(job):
     return wait_until(condition, f"{job} to end", pause=1)
 
 
-def test_runs_on_one_cluster(apply, volumes, docker_result, tmp_path):
-    # Pods are deleted under the first run.
+def test_a_run_outlives_each_of_its_pods(apply, manifests, volumes, docker_result):
     apply("ps-worker", "first", job="deepwalk", peer_timeout=10, **CLUSTER_RUN)
     make_key((ROOT / "k8s/overlays/ps-worker/kustomization.yaml").read_text())
     run, reached = volumes / "runs/first", 0
@@ -136,6 +135,18 @@ def test_runs_on_one_cluster(apply, volumes, docker_result, tmp_path):
         assert "Turned away" not in kubectl("logs", server)
     assert list(volumes.glob("runs/.summaries/first/events.out.tfevents.*"))
     kubectl("rollout", "status", "deployment/tensorboard", "--timeout=120s")
+
+    for overlay in ("gpu", "ps-worker-gpu", "bucket", "nightly"):
+        (manifests / "settings/options.env").write_text("RUN=dry\nTRAINSHED_THREADS=2\n")
+        path = manifests / "overlays" / overlay
+        kubectl("apply", "--dry-run=server", "--warnings-as-errors", "-k", path)
+
+
+@pytest.mark.thorough
+def test_runs_follow_each_other_on_one_cluster(apply, tmp_path):
+    apply("ps-worker", "first", job="deepwalk", data="example", steps=8)
+    make_key((ROOT / "k8s/overlays/ps-worker/kustomization.yaml").read_text())
+    assert ending("train-first")["type"] == "Complete", kubectl("logs", "job/train-first")
 
     # A user's files go in.
     apply("files")
@@ -167,11 +178,6 @@ def test_runs_on_one_cluster(apply, volumes, docker_result, tmp_path):
     ended = pod["status"]["containerStatuses"][0]["state"]["terminated"]
     assert ended["exitCode"] == 2
     assert ended["message"].startswith("/data/bad.txt, line 2: the weight is negative")
-
-    for overlay in ("gpu", "ps-worker-gpu", "bucket", "nightly"):
-        path = tmp_path / "k8s/overlays" / overlay
-        (tmp_path / "k8s/settings/options.env").write_text("RUN=dry\nTRAINSHED_THREADS=2\n")
-        kubectl("apply", "--dry-run=server", "--warnings-as-errors", "-k", path)
 
 
 def test_counts_images_and_gpus_reach_the_right_pods(manifests):

@@ -24,6 +24,7 @@ def train(standin, tmp_path):
     return run
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("error", "name"),
     [(214, "ECC_UNCORRECTABLE"), pytest.param(719, "LAUNCH_FAILED", marks=pytest.mark.thorough)],

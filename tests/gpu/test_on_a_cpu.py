@@ -25,7 +25,7 @@ from trainshed.kernels import library, segments
 from trainshed.nn import attention
 from trainshed.nn.gpt import GptNetwork
 
-QUICK_JOBS = ("gcn", "hetero-walk")
+QUICK_JOBS = ("hetero-walk",)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from support.commands import at_step, logged, manifest, result, trainshed
 from trainshed.jobs import NAMES
 
 pytestmark = [pytest.mark.standin, pytest.mark.xdist_group("standin"), pytest.mark.long]
-QUICK = (("gpt-lm", 2),)
+QUICK = (("deepwalk", 2),)
 FUSED = ("deepwalk", "hetero-walk", "line")  # their batches go up 256 at a time
 # For a step on one GPU: the most kernels, and the most kilobytes of batches. A window
 # of steps may see the batches of two go up, since they are copied ahead.

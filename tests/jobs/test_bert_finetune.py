@@ -128,6 +128,7 @@ def test_a_model_of_the_other_kind_is_sent_to_its_job(tmp_path):
         build_job("gpt-finetune", tmp_path / "two", init=write_model(tmp_path / "bert"))
 
 
+@pytest.mark.slow
 def test_freezing_and_a_small_tables_length(tmp_path):
     given = {"data": table(tmp_path / "a.csv", PAIRS), "init": write_model(tmp_path / "parent")}
     job = build_job("bert-finetune", tmp_path, **given, freeze="embeddings,layer.0")

@@ -141,7 +141,7 @@ def test_the_relations_must_be_named(tags, message, tmp_path):
         build_job("decgcn", tmp_path, data=[f"{tag}{tmp_path / 'pairs.txt'}" for tag in tags])
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_neighbors_lists_substitutes_and_complements(tmp_path):
     run, options = (
         tmp_path / "run",

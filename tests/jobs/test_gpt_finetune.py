@@ -151,7 +151,7 @@ def test_a_regression_predicts_in_the_labels_own_unit(placement, tmp_path):
     assert np.median(np.abs([2000 + 10 * text.count("a") for text in texts] - np.array(values))) < 3
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_moved_run_predicts_scores_and_exports_without_its_data(placement, tmp_path):
     texts = [
         "".join(letters) for size in (3, 4, 5) for letters in itertools.product("ab", repeat=size)
@@ -185,6 +185,7 @@ def test_a_moved_run_predicts_scores_and_exports_without_its_data(placement, tmp
     assert shapes == [(config["vocab_size"] + 16, 32), (1, 32, 96), (32, 2), (2,)]
 
 
+@pytest.mark.slow
 def test_the_confusion_matrix_is_that_of_the_exported_step(tmp_path):
     """The validation rows have the opposite labels, so the best step is an early one."""
     texts = ["".join(letters) for letters in itertools.product("ab", repeat=5)]

@@ -99,7 +99,7 @@ def test_a_parent_that_does_not_fit_is_refused(parent, tmp_path):
     assert not (tmp_path / "a").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_decgcns_categories_keep_their_rows_by_name(placement, tmp_path):
     def kinds(name, *known):
         lines = (f"item:{n}\t{known[n % len(known)]}\n" for n in range(clicks.ITEMS))

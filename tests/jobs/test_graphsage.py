@@ -151,6 +151,7 @@ def test_options_that_would_be_ignored_are_refused(options, message, tmp_path):
         ring_job(tmp_path, **options)
 
 
+@pytest.mark.thorough
 def test_predict_labels_digits_that_training_never_saw(tmp_path):
     files = digit_graph(tmp_path) | digits_with_features(tmp_path)
     edges = [line.split() for line in (tmp_path / "digit-edges.txt").read_text().splitlines()]

@@ -163,7 +163,7 @@ def test_mistakes_are_explained(build, options, message):
         build({"paths": "#0 p\n0 1 0\n"}, **options).epoch_size()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_run_exports_each_type_and_finds_typed_neighbours(tmp_path):
     run = tmp_path / "run"
     trainshed("train", "hetero-walk", data="example", out=run, steps=8, dim=4, hold_out=0.1)

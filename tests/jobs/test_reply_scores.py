@@ -79,7 +79,7 @@ def test_eval_writes_the_wrong_replies_and_scores_nothing_that_was_trained_on(tu
 
 
 @pytest.mark.slow
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_wholly_tuned_model_reads_its_parent_again_and_can_do_without(tuned, tmp_path, messages):
     options = options_in(tmp_path) | {"steps": 2}
     found = small.train(tmp_path / "run", options, job="gpt-lm").baselines

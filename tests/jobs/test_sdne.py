@@ -138,7 +138,7 @@ def test_options_that_do_not_fit_are_refused(options, message):
         find_job("sdne").resolve({"data": "edges.txt"} | options)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("shards", [1, 2])
 def test_the_sampled_loss_has_the_whole_one_as_its_mean(shards, tmp_path, placement):
     (tmp_path / "sampled").mkdir()

@@ -28,6 +28,7 @@ CORPUS = {
 }
 
 
+@pytest.mark.thorough
 def test_a_corpus_folder_gives_repeats_settings_and_vocabulary(tmp_path):
     hparams = {"num_units": 8, "num_layers": 3, "keep_prob": 0.8, "aug2_repeat_times": 4, "x": 1}
     more = {"hparams.json": json.dumps(hparams), "vocab.txt": "_unk_\n_bos_\n_eos_\nname\nyour\n"}
@@ -116,7 +117,7 @@ def test_the_rate_rules_are_chatlearners():
     assert [decayed_rate(2, 3.69e-4, e / 60) for e in (49, 50, 55)] == [3.54e-4, 1e-4, 9.6e-5]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_chatbot_learns_its_corpus_and_is_used_without_it(tmp_path):
     run, data = tmp_path / "run", write(tmp_path / "in", CORPUS)
     small = {"width": 16, "buckets": 1, "lr": 0.1, "epochs": 60, "select_every": "20epochs"}

@@ -1,5 +1,6 @@
 """Every job gives the bytes in tests/fixtures/fingerprints.json, on whatever runs this."""
 
+import itertools
 import os
 
 import numpy as np
@@ -23,15 +24,10 @@ AS_RELEASED = {
     "gpt-finetune:lora": "68299c48856367a02a87476d0fb7c01083c3fb7aafba580f789d68e28cf36cda",
     "gpt-lm:chat": "781a9e7d6e6ada93c9556e2b6be661bbe9a0c0c322ad439846a0b5cb36ef4a28",
 }
-_IN_CI = ("gpt-lm:dpo",)
-JOBS = [
-    pytest.param(name, marks=[pytest.mark.slow] * (name not in ("gpt-lm", "deepwalk")))
-    for name in NAMES
-]
-VARIANTS = [
-    pytest.param(name, marks=pytest.mark.slow if name in _IN_CI else pytest.mark.thorough)
-    for name in recorded.VARIANTS
-]
+CASES = (*NAMES, *recorded.VARIANTS)
+# CI reaches every job's bytes: these after a kill, and the others in one go, which is quicker.
+ALWAYS_KILLED = ("gpt-lm", "deepwalk")
+UNBROKEN_IN_CI = {(name, 3) for name in (*NAMES, "gpt-lm:dpo") if name not in ALWAYS_KILLED}
 
 
 def assert_committed(job, run):
@@ -50,7 +46,7 @@ def test_the_first_batches_are_those_of_the_jobs_first_release(job, tmp_path):
     assert found == FIRST_STEPS[job]["batches"]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("job", SKIPGRAM_JOBS)
 def test_with_no_limit_on_a_row_the_first_losses_are_too(job, tmp_path):
     small.train(tmp_path / "run", recorded.options(job, tmp_path), job=job, clip_row=0)
@@ -73,7 +69,10 @@ def test_the_earlier_reading_gives_the_released_bytes(name, tmp_path, monkeypatc
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", [*JOBS, *VARIANTS])
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[pytest.mark.thorough] * (n not in ALWAYS_KILLED)) for n in CASES],
+)
 def test_a_run_that_is_killed_and_resumed_on_other_threads(name, tmp_path):
     job, run = recorded.job_of(name), tmp_path / "run"
     options = recorded.options(name, tmp_path) | {"out": run, "device": "cpu"}
@@ -93,17 +92,26 @@ def test_a_run_that_is_killed_and_resumed_on_other_threads(name, tmp_path):
         assert result(run) == result(tmp_path / "unbroken")
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @needs_kernels
-@pytest.mark.parametrize("threads", [1, 2, 3], ids="threads{}".format)
-@pytest.mark.parametrize("name", [*NAMES, *VARIANTS])
+@pytest.mark.parametrize(
+    ("name", "threads"),
+    [
+        pytest.param(
+            *case,
+            id="{}-threads{}".format(*case),
+            marks=[pytest.mark.thorough] * (case not in UNBROKEN_IN_CI),
+        )
+        for case in itertools.product(CASES, (1, 2, 3))
+    ],
+)
 def test_an_unbroken_run(name, threads, tmp_path):
     options = recorded.options(name, tmp_path)
     small.train(tmp_path / "run", options, job=recorded.job_of(name), threads=threads)
     assert_committed(name, tmp_path / "run")
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_twins_give_the_same_losses_and_say_that_the_promise_is_narrower(tmp_path):
     twins, run = {library.VARIABLE: "twins"}, tmp_path / "run"
     options = recorded.options("hetero-walk", tmp_path) | {"clip_row": 0, "out": run}

@@ -46,7 +46,7 @@ def test_a_kill_before_and_after_each_change_of_a_save(options, unbroken):
     assert not list(options["out"].rglob(".trainshed-partial*"))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_sigterm_at_start_up_and_a_damaged_cache(options, unbroken, tmp_path):
     options["cache_dir"] = tmp_path / "cache"
     trainshed("train", "deepwalk", **options, fault=("SIGTERM", "log", "^Read "), code=143)

@@ -90,7 +90,7 @@ def test_each_option_that_differs_at_a_restart_is_applied_or_refused_by_name(unb
     assert tried > 40
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_another_cpu_allowance_gives_the_same_bytes(graph, tmp_path, unbroken):
     run, one_core = stopped(tmp_path / "run", graph, 25), {min(os.sched_getaffinity(0))}
     done = subprocess.run(

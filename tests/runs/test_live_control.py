@@ -43,7 +43,7 @@ def test_a_change_applies_at_its_step_again_after_a_resume_from_earlier(graph, r
     assert len(json_lines(run / "changes.jsonl")) == 1
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_finished_run_can_be_made_longer(graph, run, unbroken, messages):
     options = graph | {"schedule": "constant"}
     train(run, options, steps=30)

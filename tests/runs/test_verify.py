@@ -41,7 +41,7 @@ def test_a_replay_makes_the_live_changes_and_leaves_the_run_alone(changed):
     assert contents(changed) == before
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_replay_between_two_checkpoints(changed, tmp_path):
     shown = replayed(changed, tmp_path / "scratch", (20, 40))
     assert [line.partition(":")[0] for line in shown] == ["Step 25", "Step 30", "Step 40"]

@@ -36,7 +36,7 @@ def test_a_loss_that_stays_far_above_its_start_has_diverged_and_a_spike_has_not(
             check(losses, ends)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_finite_blow_up_keeps_the_last_sound_checkpoint(tmp_path):
     run, options = tmp_path / "run", small.small_text(tmp_path)
     options |= {"schedule": "constant", "select_every": "never", "checkpoint_every": 2, "keep": 2}

@@ -19,7 +19,7 @@ def trials(is_quick):
     ]
 
 
-def on_clusters(quick):
-    """Each job's first trial, and DPO. Only the first of the job `quick` is not thorough."""
-    found = trials(lambda spec, position: position == 0 and spec.name == quick)
+def on_clusters():
+    """Each job's first trial, and DPO. All are thorough."""
+    found = trials(lambda *_: False)
     return [p for p in found if p.values[1] is p.values[0].trials[0] or p.id == "gpt-lm/dpo"]

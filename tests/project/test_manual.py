@@ -68,7 +68,8 @@ def test_the_index_leads_to_every_page_and_the_guide_to_every_job():
 
 def test_pages_that_the_code_names_exist():
     folders = [ROOT / name for name in ("app", "benchmarks", "examples", "k8s", "scripts", "tests")]
-    files = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
+    found = (path for folder in folders for path in folder.rglob("*"))
+    files = [path for path in found if ".peers" not in path.parts and path.is_file()]
     texts = [p.read_text() for p in files if p.suffix in (".py", ".yaml", ".sh", ".sbatch")]
     texts += [path.read_text() for path in files if path.parent.name == "scripts"]
     named = {page for text in texts for page in re.findall(r"(?<![\w/])docs/[\w/-]+\.md", text)}

@@ -173,7 +173,9 @@ def test_a_run_outlives_its_relays(tasks, graph, tmp_path):
 
 @pytest.fixture(scope="module")
 def contexts():
-    return relay.tls_contexts(KEY)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(os, "memfd_create", raising=False)  # as in conda's Python
+        return relay.tls_contexts(KEY)
 
 
 @given(st.lists(st.integers(1, 600_000), min_size=1, max_size=3), st.integers(1000, 300_000))

@@ -21,8 +21,8 @@ import ssl
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from http import HTTPStatus
 from pathlib import Path
@@ -51,18 +51,27 @@ def certificate(key: str) -> bytes:
     return secret + signed.public_bytes(Encoding.PEM)
 
 
+@contextmanager
+def _piped(content: bytes) -> Iterator[str]:
+    """A path that can be read once, and is on no disk. conda's Python has no `memfd_create`."""
+    reading, writing = os.pipe()
+    with os.fdopen(reading, "rb"):
+        with os.fdopen(writing, "wb") as pipe:
+            pipe.write(content)
+        yield f"/proc/self/fd/{reading}"
+
+
 def tls_contexts(key: str) -> tuple[ssl.SSLContext, ssl.SSLContext]:
     """A client's and a server's. Each shows the cluster's certificate, and trusts no other."""
     client, server = map(ssl.SSLContext, (ssl.PROTOCOL_TLS_CLIENT, ssl.PROTOCOL_TLS_SERVER))
-    with os.fdopen(os.memfd_create("certificate"), "wb", buffering=0) as file:  # on no disk
-        file.write(certificate(key))
-        path = f"/proc/self/fd/{file.fileno()}"
-        for context in (client, server):
-            context.minimum_version = ssl.TLSVersion.TLSv1_3
-            context.check_hostname = False
-            context.verify_mode = ssl.CERT_REQUIRED
-            context.load_cert_chain(path)
-            context.load_verify_locations(path)
+    pem = certificate(key)
+    for context in (client, server):
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_REQUIRED
+        with _piped(pem) as chain, _piped(pem) as private_key:
+            context.load_cert_chain(chain, private_key)
+        context.load_verify_locations(cadata=pem.decode())
     server.num_tickets = 0
     return client, server
 

@@ -11,7 +11,7 @@
 name: trainshed
 
 x-container: &container
-  image: ${IMAGE:-trainshed:0.2.0-cpu}
+  image: ${IMAGE:-trainshed:0.3.0-cpu}
   user: ${RUN_AS:-10001:10001}
   read_only: true
   tmpfs: ["/tmp:exec"]
@@ -63,7 +63,7 @@ services:
   train-gpu:
     <<: *trainer
     profiles: [gpu]
-    image: ${GPU_IMAGE:-trainshed:0.2.0-gpu}
+    image: ${GPU_IMAGE:-trainshed:0.3.0-gpu}
     platform: linux/amd64
     build: {dockerfile: Dockerfile.gpu, context: .}
     environment:

@@ -1,3 +1,3 @@
-FROM trainshed:0.2.0-cpu
+FROM trainshed:0.3.0-cpu
 COPY --chmod=444 own_job.py /job.py
 ENV TRAINSHED_JOB=/job.py

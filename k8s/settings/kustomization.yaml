@@ -5,8 +5,8 @@ kind: Component
 namespace: trainshed
 
 images:
-  - {name: trainshed-cpu, newName: trainshed, newTag: 0.2.0-cpu}
-  - {name: trainshed-gpu, newName: trainshed, newTag: 0.2.0-gpu}
+  - {name: trainshed-cpu, newName: trainshed, newTag: 0.3.0-cpu}
+  - {name: trainshed-gpu, newName: trainshed, newTag: 0.3.0-gpu}
 
 configMapGenerator:
   - {name: options, envs: [options.env]}

@@ -10,7 +10,7 @@ import tempfile
 import time
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,11 @@ class Case:
     seeds: int = 1
     more: Callable[[Path, Path], Mapping[str, float]] | None = None  # of the run and data folders
     prepare: Callable[[Path, Path], None] | None = None  # fills {scratch} from data
+
+    def and_plain(self) -> tuple["Case", "Case"]:
+        """It, and the same with the model as its paper has it."""
+        label, arguments = f"{self.label}, `--preset plain`", [*self.arguments, "--preset=plain"]
+        return self, replace(self, label=label, arguments=arguments)
 
 
 @dataclass(frozen=True)

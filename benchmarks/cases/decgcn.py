@@ -13,7 +13,7 @@ CASES = [
         "decgcn",
         "Amazon magazines",
         _DATA,
-        _METRICS,
+        [*_METRICS, "recall_20"],
         published="0.830, 0.805 (GraphSAGE in PyG, one relation)",
     ),
     Case("decgcn", "the same, `--preset plain`", _PLAIN, _METRICS),

@@ -6,7 +6,7 @@ CASES = [
         "Banking77",
         ["--data={data}/banking77/train.csv", "--test={data}/banking77/test.csv"],
         ["test_accuracy"],
-        published="0.940 (transformers, mean pooling, no rows held out)",
+        published="0.939 (transformers, mean pooling, no rows held out)",
     ),
     Case(
         "text-embed",

@@ -4,14 +4,14 @@ CORA = "{data}/cora-planetoid"
 GRAPH = [f"--data={CORA}/edges.txt", f"--features={CORA}/features.svmlight"]
 
 CASES = [
-    Case(
+    *Case(
         "gcn",
         "Cora, supervised",
         [*GRAPH, f"--labels={CORA}/labels.txt", f"--split={CORA}/split.txt"],
         ["test_accuracy"],
         published="0.815 (Kipf and Welling)",
         seeds=5,
-    ),
+    ).and_plain(),
     Case(
         "gcn",
         "Cora, without features, on a random split",

@@ -7,14 +7,14 @@ _CORA = [
 _LABELS = "--labels={data}/cora-planetoid/labels.txt"
 
 CASES = [
-    Case(
+    *Case(
         "graphsage",
         "Cora, supervised, Planetoid's split",
         [*_CORA, _LABELS, "--split={data}/cora-planetoid/split.txt"],
         ["test_accuracy"],
         published="0.799 (PyG, full graph)",
         seeds=5,
-    ),
+    ).and_plain(),
     Case(
         "graphsage",
         "Cora, without features, on a random split",

@@ -1,7 +1,7 @@
 from harness import Case
 
 CASES = [
-    Case(
+    *Case(
         "hetero-walk",
         "ACM, no features",
         [
@@ -11,5 +11,5 @@ CASES = [
         ],
         ["micro_f1", "macro_f1"],
         published="0.819 (gensim's DeepWalk, untyped, 128 dimensions)",
-    ),
+    ).and_plain(),
 ]

@@ -53,7 +53,7 @@ def shares_equal(run: Path, original: str | Path, data: Path) -> dict[str, float
         for kind in ("transformers", "peft"):
             folder = trained.export(Path(name, kind), kind) / kind
             shares[f"same_in_{kind}"] = _share(ours, _answer("replies", folder, asked, _LENGTH))
-        for file in sorted((trained.export(Path(name, "gguf"), "gguf") / "gguf").iterdir()):
+        for file in sorted(trained.export(Path(name, "gguf"), "gguf").glob("gguf/*.gguf")):
             kind = file.stem.removeprefix("model-")
             theirs = [llama_cpp_reply(file, turns[0]["content"]) for turns in asked]
             shares[f"same_in_{kind}"] = _share([reply.strip() for reply in ours], theirs)

@@ -13,6 +13,7 @@ from trainshed.runs.folder import RunFolder
 
 WIDTH = 128
 _COMPARED = 4  # windows; each has 26 MB of GPT-2's logits
+_UNROUNDED = {"export_dtype": "float32"}
 
 
 def _answer(*arguments: object) -> dict[str, Any]:
@@ -23,7 +24,7 @@ def _answer(*arguments: object) -> dict[str, Any]:
 
 def language_model(run: Path, original: str | Path, text: Path) -> dict[str, float]:
     """The loss on the text's first 64 windows, and the gaps to `original` and to the export."""
-    trained = TrainedRun(RunFolder.open(run))
+    trained = TrainedRun(RunFolder.open(run), _UNROUNDED)
     job: Any = trained.job
 
     def forward(params: Any, batch: Any) -> Any:
@@ -50,7 +51,7 @@ def language_model(run: Path, original: str | Path, text: Path) -> dict[str, flo
 
 def classifier(run: Path, rows: list[list[str]]) -> dict[str, float]:
     """The gap between `predict` and the export in `transformers`, as log-probabilities."""
-    trained = TrainedRun(RunFolder.open(run))
+    trained = TrainedRun(RunFolder.open(run), _UNROUNDED)
     columns = [list(column) for column in zip(*rows, strict=True)]
     with tempfile.TemporaryDirectory() as name:
         table, texts = Path(name, "rows.jsonl"), Path(name, "texts.json")

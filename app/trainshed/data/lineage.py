@@ -23,6 +23,7 @@ from trainshed.errors import InputError
 log = logging.getLogger(__name__)
 FILE = "lineage.safetensors"
 _NO_SCORE = " Nothing is left to score: for a score, validate on data that is new."
+_BLOCK = 1 << 20
 NEW, TEST, VALID, TRAIN = range(4)
 """An example that has had several roles keeps the highest: the model has seen the most of it."""
 
@@ -46,7 +47,14 @@ def combined(kind: str, *parts: Array) -> Array:
 
 def _blocks(count: int) -> Iterator[slice]:
     """So that temporary arrays stay small."""
-    return (slice(first, first + (1 << 16)) for first in range(0, count, 1 << 16))
+    return (slice(first, first + _BLOCK) for first in range(0, count, _BLOCK))
+
+
+def _places(ascending: Array, keys: Array) -> Array:
+    """As `np.searchsorted`. Keys that are looked up in order miss the processor's cache less."""
+    order, places = np.argsort(keys), np.empty(len(keys), np.intp)
+    places[order] = np.searchsorted(ascending, keys[order])
+    return places
 
 
 def _distinct(keys: Array) -> Array:
@@ -64,7 +72,7 @@ class Lineage:
     def roles(self, keys: Array) -> Array:
         found = np.full(len(keys), NEW, np.uint8)
         for block in _blocks(len(keys) if len(self.keys) else 0):
-            places = np.searchsorted(self.keys, keys[block]).clip(max=len(self.keys) - 1)
+            places = _places(self.keys, keys[block]).clip(max=len(self.keys) - 1)
             found[block] = np.where(self.keys[places] == keys[block], self.key_roles[places], NEW)
         return found
 
@@ -75,7 +83,7 @@ class Lineage:
         highest = self.roles(merged)
         for block in _blocks(len(keys)):
             is_known = roles[block] != NEW
-            places = np.searchsorted(merged, keys[block][is_known])
+            places = _places(merged, keys[block][is_known])
             np.maximum.at(highest, places, roles[block][is_known])
         return Lineage(merged, highest, self.is_complete)
 

@@ -21,6 +21,13 @@ def test_an_example_keeps_the_highest_role_that_any_run_gave_it(runs):
     assert lineage.roles(hashes(NAMES)).tolist() == list(expected.values())
 
 
+def test_more_keys_than_a_block_holds_keep_their_roles():
+    draws = np.random.default_rng(0)
+    keys = combined("row", draws.permutation(1_200_000).astype(np.uint64))
+    roles = draws.integers(NEW, TRAIN + 1, len(keys), np.uint8)
+    assert np.array_equal(Lineage().including(keys, roles).roles(keys), roles)
+
+
 def test_keys_tell_kinds_and_orders_apart():
     a, b = hashes("a"), hashes("b")
     keys = combined("link", a, b), combined("link", b, a), combined("row", a, b), combined("row", a)

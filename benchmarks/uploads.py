@@ -24,7 +24,7 @@ from trainshed.errors import Interrupted
 sys.path.append(str(HERE.parent / "tests"))
 from support import services
 
-CASES = {"gpt-lm": {"width": 256, "layers": 4}, "deepwalk": {"dim": 2048}}
+CASES = {"gpt-lm": {"width": 256, "layers": 4}, "deepwalk": {"dim": 2048, "refine": 0}}
 SHARED = {"data": "example", "steps": 10**8, "eval_every": "never", "select_every": "never"}
 
 
